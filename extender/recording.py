@@ -79,7 +79,8 @@ def _parse(text: bytes, number: int, offset: int) -> Call:
     except msgspec.ValidationError as error:
         raise ValueError(f'not a call of the form {{"verb": ..., "body": ...}}: {error}') from None
     except msgspec.DecodeError as error:
-        if "truncated" in str(error) or ("invalid number" in str(error) and not text.endswith(b"}")):
+        # A cut inside a number or an escape is reported as a wrong character.
+        if text.startswith(b"{") and ("truncated" in str(error) or not text.endswith((b"}", b"},"))):
             raise _CutOff from None
         raise ValueError(f"{error}; a recording is JSON Lines in UTF-8, not compressed") from None
     except RecursionError:
