@@ -1,0 +1,98 @@
+# A Prometheus rule file. It expects the extender to be scraped as the job scheduler-extender.
+# docs/operations.md says what to do about each alert.
+groups:
+  - name: scheduler-extender
+    rules:
+      - alert: SchedulerExtenderDown
+        expr: absent(up{job="scheduler-extender"} == 1)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No extender answers.
+          description: Pods of its scheduler stay Pending, or are placed without the policy if it is ignorable.
+
+      - alert: SchedulerExtenderReplicaDown
+        expr: up{job="scheduler-extender"} == 0 and on (job, namespace) up{job="scheduler-extender"} == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: One replica of the extender is down.
+          description: "{{ $labels.instance }} does not answer. Another replica does."
+
+      - alert: SchedulerExtenderSlow
+        expr: |
+          histogram_quantile(0.99, sum by (namespace, verb, le) (
+            rate(extender_request_duration_seconds_bucket{job="scheduler-extender", verb=~"filter|prioritize"}[5m])
+          )) > 0.1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The extender holds up scheduling.
+          description: "The 99th percentile of {{ $labels.verb }} is {{ $value | humanizeDuration }}. Pods are scheduled one at a time."
+
+      - alert: SchedulerExtenderErrors
+        expr: |
+          sum by (namespace, verb) (rate(extender_request_duration_seconds_count{job="scheduler-extender", result!="success"}[5m]))
+            / sum by (namespace, verb) (rate(extender_request_duration_seconds_count{job="scheduler-extender"}[5m]))
+            > 0.05
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: Calls to the extender fail.
+          description: "{{ $value | humanizePercentage }} of {{ $labels.verb }} calls fail."
+
+      - alert: SchedulerExtenderRuleErrors
+        # A refused pod is tried again only every five minutes or so: a shorter window would flap.
+        expr: sum by (namespace, phase, rule) (rate(extender_rule_errors_total{job="scheduler-extender"}[10m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A rule cannot be evaluated.
+          description: "The {{ $labels.phase }} rule {{ $labels.rule }} keeps failing, so its failurePolicy decides."
+
+      - alert: SchedulerExtenderCacheStale
+        expr: |
+          max by (namespace, instance) (
+            timestamp(extender_cache_last_contact_timestamp_seconds{job="scheduler-extender"})
+              - extender_cache_last_contact_timestamp_seconds{job="scheduler-extender"}
+          ) > 150
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: The extender has lost touch with the API server.
+          description: "{{ $labels.instance }} decides from an old view of the cluster, and will turn unready."
+
+      - alert: SchedulerExtenderPolicyRejected
+        expr: extender_policy_last_reload_successful{job="scheduler-extender"} == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: The policy failed to load.
+          description: "{{ $labels.instance }} still runs the previous policy, and could not start again with this one."
+
+      - alert: SchedulerExtenderPodsBlocked
+        # max, since every replica counts the same pods.
+        expr: max by (namespace, rule) (extender_pods_blocked{job="scheduler-extender", mode="Enforce"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A rule leaves pods without a node.
+          description: "The rule {{ $labels.rule }} blocks {{ $value }} pod(s). Autoscalers add no node for them."
+
+      - alert: SchedulerExtenderQueryFailing
+        expr: min by (namespace, query) (extender_prometheus_query_up{job="scheduler-extender"}) == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The extender gets no values from Prometheus.
+          description: "The query {{ $labels.query }} fails, so the failurePolicy of the rules that read it decides."
+
+      - alert: SchedulerExtenderWritesFailing
+        expr: |
+          sum by (namespace) (rate(extender_wakeups_total{job="scheduler-extender", result="error"}[10m])) > 0
+            or sum by (namespace) (rate(extender_taint_removals_total{job="scheduler-extender", result="error"}[10m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The extender cannot wake pods or remove taints.
+          description: The API server keeps refusing its patches. A missing right is the usual cause.

@@ -1,0 +1,22 @@
+# A static pod has no service account, so the extender is the user scheduler-extender.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: scheduler-extender:static-pod
+rules:
+  - {apiGroups: [""], resources: [nodes, namespaces], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
+  - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [pods/binding], verbs: [create]}
+  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+  # Only for removeTaint:
+  # - {apiGroups: [""], resources: [nodes], verbs: [patch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: scheduler-extender:static-pod
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "scheduler-extender:static-pod"}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: User, name: scheduler-extender}
