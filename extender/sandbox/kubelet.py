@@ -1,0 +1,98 @@
+"""Stands in for every node's kubelet: bound pods turn Ready and deleted ones go. Nothing is run."""
+
+import contextlib
+import queue
+import threading
+import time
+from datetime import UTC, datetime
+from typing import Self
+
+from extender.sandbox.api import UNREACHABLE, Api, ApiError, Object
+
+# Set to "false" on a pod, it fails its readiness probe; set to "true", it passes again.
+READY_ANNOTATION = "sandbox.scheduler-extender/ready"
+
+
+class Kubelet:
+    """Runs in background threads while entered. A pod takes `delay` seconds to start, and as long to stop."""
+
+    def __init__(self, api: Api, *, delay: float = 0) -> None:
+        self._api = api
+        self._delay = delay
+        self._due: queue.SimpleQueue[tuple[float, Object] | None] = queue.SimpleQueue()
+        self._stopped = threading.Event()
+        self._worker = threading.Thread(target=self._work, name="kubelet", daemon=True)
+
+    def __enter__(self) -> Self:
+        self._worker.start()
+        threading.Thread(target=self._watch, name="kubelet-watch", daemon=True).start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        # The watch ends by itself at its next event.
+        self._stopped.set()
+        self._due.put(None)
+        self._worker.join()
+
+    def _watch(self) -> None:
+        while not self._stopped.is_set():
+            with contextlib.suppress(*UNREACHABLE, ApiError):
+                for change, pod in self._api.follow("Pod"):
+                    if self._stopped.is_set():
+                        return
+                    if change != "DELETED" and _needs_attention(pod):
+                        self._due.put((time.monotonic() + self._delay, pod))
+            self._stopped.wait(0.2)
+
+    def _work(self) -> None:
+        while item := self._due.get():
+            due, pod = item
+            if self._stopped.wait(max(0, due - time.monotonic())):
+                return
+            # A pod that changed meanwhile has another event on its way, and a lost server means a new list.
+            with contextlib.suppress(*UNREACHABLE, ApiError):
+                self._attend(pod)
+
+    def _attend(self, pod: Object) -> None:
+        meta = pod["metadata"]
+        if "deletionTimestamp" in meta:
+            self._api.delete("Pod", meta["name"], meta["namespace"], uid=meta["uid"])
+        else:
+            patch = {"metadata": {"resourceVersion": meta["resourceVersion"]}, "status": _running(pod)}
+            self._api.patch("Pod", meta["name"], patch, meta["namespace"], status=True)
+
+
+def _needs_attention(pod: Object) -> bool:
+    meta, status = pod["metadata"], pod["status"]
+    if not pod["spec"].get("nodeName"):
+        return False
+    if "deletionTimestamp" in meta:
+        return meta.get("deletionGracePeriodSeconds") != 0  # else only a finalizer holds it
+    if status["phase"] in ("Succeeded", "Failed"):
+        return False
+    if "startTime" not in status:
+        return True
+    # A pod that came with a status of its own keeps it, until the annotation says otherwise.
+    is_ready = any(c["type"] == "Ready" and c["status"] == "True" for c in status.get("conditions", ()))
+    return READY_ANNOTATION in meta.get("annotations", ()) and _passes_probe(pod) != is_ready
+
+
+def _passes_probe(pod: Object) -> bool:
+    return bool(pod["metadata"].get("annotations", {}).get(READY_ANNOTATION) != "false")
+
+
+def _running(pod: Object) -> Object:
+    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    started = pod["status"].get("startTime", now)
+    ready = _passes_probe(pod)
+    conditions = {"Initialized": True, "ContainersReady": ready, "Ready": ready}
+    state = {"running": {"startedAt": started}}
+    return {
+        "phase": "Running",
+        "startTime": started,
+        "conditions": [{"type": k, "status": str(v), "lastTransitionTime": now} for k, v in conditions.items()],
+        "containerStatuses": [
+            {"name": c["name"], "image": c["image"], "ready": ready, "started": True, "state": state}
+            for c in pod["spec"]["containers"]
+        ],
+    }
