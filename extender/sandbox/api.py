@@ -58,7 +58,7 @@ class Api:
 
     def items(self, kind: str, namespace: str | None = None, **query: str) -> list[Object]:
         """All the objects of a kind. The query may hold a labelSelector or a fieldSelector."""
-        items: list[Object] = self.request("GET", _path(kind, namespace), **query)["items"]
+        items: list[Object] = self.request("GET", _path(kind, namespace), None, **query)["items"]
         return items
 
     def patch(self, kind: str, name: str, patch: Object, namespace: str = "default", *, status: bool = False) -> Object:

@@ -7,7 +7,7 @@ import re
 import shutil
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from typing import NamedTuple
 
@@ -78,8 +78,9 @@ def _install_once(package: str, version: str, prefix: Path) -> None:
                 return
             print(f"Installing {package} {version} from conda-forge into {prefix}", file=sys.stderr)
             shutil.rmtree(prefix, ignore_errors=True)  # what an interrupted install left
-            with ThreadPoolExecutor(1) as thread:  # the caller may be inside an event loop
-                thread.submit(asyncio.run, _install(f"{package}=={version}", prefix)).result()
+            # The caller may be inside an event loop. Unlike an executor, this pool does not hold up Ctrl-C.
+            with ThreadPool(1) as thread:
+                thread.apply(asyncio.run, [_install(f"{package}=={version}", prefix)])
             (prefix / ".installed").touch()
     except Exception as error:  # rattler's exceptions share no base class
         raise ExtenderError(

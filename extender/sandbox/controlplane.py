@@ -120,7 +120,7 @@ class ControlPlane:
 
     def _start(self, program: str, *flags: str, name: str | None = None) -> Process:
         name = name or program
-        command = [binaries.find(program, self.version), *flags]
+        command: list[str | Path] = [binaries.find(program, self.version), *flags]
         return self._stack.enter_context(Process(name, command, self.directory / f"{name}.log"))
 
     def _start_etcd(self, peer_url: str) -> Process:

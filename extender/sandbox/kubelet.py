@@ -67,7 +67,7 @@ def _needs_attention(pod: Object) -> bool:
     if not pod["spec"].get("nodeName"):
         return False
     if "deletionTimestamp" in meta:
-        return meta.get("deletionGracePeriodSeconds") != 0  # else only a finalizer holds it
+        return bool(meta.get("deletionGracePeriodSeconds"))  # else only a finalizer holds it
     if status["phase"] in ("Succeeded", "Failed"):
         return False
     if "startTime" not in status:

@@ -11,6 +11,7 @@ class Restorer:
     def __init__(self, api: Api) -> None:
         self._api = api
         self._present: set[tuple[str, str]] = set()
+        self._default_priority = 0
 
     def restore(self, obj: Object) -> Object:
         """Returns the object as the API server now holds it, with a new UID."""
@@ -22,6 +23,8 @@ class Restorer:
         if kind == "Pod":
             fresh["spec"] = self._with_priority_class(obj["spec"])
         held = self._create(fresh)
+        if kind == "PriorityClass" and held.get("globalDefault"):
+            self._default_priority = held["value"]
         if kind in ("Pod", "PodDisruptionBudget") and obj.get("status") not in (None, {}, {"phase": "Pending"}):
             # The API server derives the class itself, and refuses another.
             status = {key: value for key, value in obj["status"].items() if key != "qosClass"}
@@ -32,9 +35,11 @@ class Restorer:
 
     def _with_priority_class(self, spec: Object) -> Object:
         """A pod's priority can only come from a PriorityClass, so one that is missing is made up from the pod."""
-        if not spec.get("priority") and not spec.get("priorityClassName") and spec.get("preemptionPolicy") != "Never":
+        priority, policy = spec.get("priority"), spec.get("preemptionPolicy") or "PreemptLowerPriority"
+        is_default = priority in (None, self._default_priority) and policy == "PreemptLowerPriority"
+        if is_default and not spec.get("priorityClassName"):
             return spec
-        priority, policy = spec.get("priority") or 0, spec.get("preemptionPolicy") or "PreemptLowerPriority"
+        priority = priority or 0
         name = spec.get("priorityClassName") or f"priority-{priority}{'-never' if policy == 'Never' else ''}"
         if not name.startswith("system-"):
             self._ensure(
