@@ -1,0 +1,88 @@
+"""What a pod requires of a node's labels and name, and of its neighbours."""
+
+from functools import lru_cache
+
+import msgspec
+
+from extender.kube.labels import Expression, LabelSelector, Requirement, Selector
+
+NODE_NAME = "metadata name"  # Stands for the field among label keys, none of which has a space.
+
+Term = tuple[Requirement, ...]
+
+
+class Affinity(msgspec.Struct, frozen=True, gc=False):
+    node_selector: Term = ()
+    node_terms: tuple[Term, ...] | None = None  # One must hold; None is no constraint.
+    needs_pods: bool = False  # It has required pod affinity or anti-affinity.
+    repels: tuple[Selector, ...] = ()  # The pods that its required anti-affinity may keep away.
+
+
+class _NodeTerm(msgspec.Struct, rename="camel"):
+    match_expressions: list[Expression] | None = None
+    match_fields: list[Expression] | None = None
+
+
+class _NodeSelector(msgspec.Struct, rename="camel"):
+    node_selector_terms: list[_NodeTerm] | None = None
+
+
+class _PodTerm(msgspec.Struct, rename="camel"):
+    label_selector: LabelSelector | None = None
+
+
+class _NodeAffinity(msgspec.Struct):
+    required: _NodeSelector | None = msgspec.field(default=None, name="requiredDuringSchedulingIgnoredDuringExecution")
+
+
+class _PodAffinity(msgspec.Struct):
+    required: list[_PodTerm] | None = msgspec.field(default=None, name="requiredDuringSchedulingIgnoredDuringExecution")
+
+
+class _Affinity(msgspec.Struct, rename="camel"):
+    node_affinity: _NodeAffinity | None = None
+    pod_affinity: _PodAffinity | None = None
+    pod_anti_affinity: _PodAffinity | None = None
+
+
+_decode_affinity = msgspec.json.Decoder(_Affinity | None).decode
+_decode_labels = msgspec.json.Decoder(dict[str, str] | None).decode
+
+
+@lru_cache(maxsize=1024)
+def parse_affinity(node_selector: bytes, affinity: bytes) -> Affinity:
+    """From the JSON of `spec.nodeSelector` and `spec.affinity`."""
+    labels = _decode_labels(node_selector) or {}
+    spec = _decode_affinity(affinity) or _Affinity()
+    node_terms = None
+    if spec.node_affinity and spec.node_affinity.required:
+        node_terms = tuple(filter(None, map(_node_term, spec.node_affinity.required.node_selector_terms or ())))
+    attracted = spec.pod_affinity and spec.pod_affinity.required
+    repelled = (spec.pod_anti_affinity and spec.pod_anti_affinity.required) or []
+    return Affinity(
+        node_selector=tuple(Requirement(key, "In", frozenset([value])) for key, value in labels.items()),
+        node_terms=node_terms,
+        needs_pods=bool(attracted or repelled),
+        repels=tuple(_repelled(term.label_selector) for term in repelled if term.label_selector),
+    )
+
+
+def _node_term(term: _NodeTerm) -> Term | None:
+    """None for an empty or invalid term, which matches nothing."""
+    try:
+        requirements = [each.requirement() for each in term.match_expressions or ()]
+    except ValueError:
+        return None
+    for field in term.match_fields or ():
+        values = field.values or []
+        if field.key != "metadata.name" or field.operator not in ("In", "NotIn") or len(values) != 1:
+            return None
+        requirements.append(Requirement(NODE_NAME, field.operator, frozenset(values)))
+    return tuple(requirements) or None
+
+
+def _repelled(selector: LabelSelector) -> Selector:
+    try:
+        return selector.selector()
+    except ValueError:
+        return Selector()  # Who is meant is unknown, so anyone may be.
