@@ -1,0 +1,149 @@
+import math
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
+
+import click
+
+if TYPE_CHECKING:
+    from extender.recording import Verb
+    from extender.replay.results import Results
+
+FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+
+def _seconds(ctx: click.Context, param: click.Parameter, text: str | None) -> float | None:
+    from extender.kube.duration import parse_duration
+
+    if text is None:
+        return None
+    # A bare number is in the unit that the report gives it in.
+    if text.replace(".", "", 1).isdecimal():
+        text += "ms" if param.name == "max_p99" else "s"
+    try:
+        seconds = parse_duration(text)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+    if seconds <= 0:
+        raise click.BadParameter("it must be more than zero")
+    return seconds
+
+
+def _url(ctx: click.Context, param: click.Parameter, url: str) -> str:
+    try:
+        parts = urlsplit(url)
+        if parts.scheme in ("http", "https") and parts.hostname and parts.hostname.encode("idna") and parts.port != 0:
+            return url
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+    raise click.BadParameter("it must look like http://127.0.0.1:8888 or https://host/prefix")
+
+
+def _paths(renamed: tuple[str, ...], bind: bool) -> "dict[Verb, str]":
+    from extender.recording import VERBS
+
+    paths: dict[Verb, str] = {verb: verb for verb in VERBS}
+    for setting in renamed:
+        verb, equals, path = setting.partition("=")
+        if verb not in VERBS or not equals:
+            raise click.BadParameter(f"expected VERB=PATH with one of {', '.join(VERBS)}", param_hint="--verb")
+        paths[verb] = path
+    return {verb: path for verb, path in paths.items() if path and (bind or verb != "bind")}
+
+
+def _warn(message: str) -> None:
+    print(f"warning: {message}", file=sys.stderr)
+
+
+@click.command("replay")
+@click.argument("file", type=FILE)
+@click.option("--url", required=True, callback=_url, help="The extender's urlPrefix.")
+@click.option(
+    "--rate",
+    type=click.FloatRange(0, min_open=True),
+    metavar="N",
+    help="Calls a second, each timed from when it was due.  [default: each as soon as the last is answered]",
+)
+@click.option(
+    "--concurrency", type=click.IntRange(1, 1000), default=1, show_default=True, metavar="N", help="Calls at a time."
+)
+@click.option("--duration", callback=_seconds, metavar="T", help="Repeat the recording for this long, such as 30s.")
+@click.option("--bind", is_flag=True, help="Send the binds too. They bind real pods.")
+@click.option("--max-p99", callback=_seconds, metavar="T", help="Fail if any verb's p99 is above this, such as 5ms.")
+@click.option("--timeout", callback=_seconds, default="5s", show_default=True, metavar="T", help="Limit for one call.")
+@click.option("--verb", "verbs", multiple=True, metavar="VERB=PATH", help="Send a verb elsewhere; no PATH skips it.")
+@click.option("--ca", type=FILE, help="The CA that signed the extender's certificate.  [default: the system's]")
+@click.option("--tls-cert", type=FILE, help="A client certificate, for an extender that asks for one.")
+@click.option("--tls-key", type=FILE, help="Its key.")
+@click.option("--tls-server-name", metavar="NAME", help="The name on the extender's certificate, if not the URL's.")
+@click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text", show_default=True)
+def command(
+    file: Path,
+    url: str,
+    rate: float | None,
+    concurrency: int,
+    duration: float | None,
+    bind: bool,
+    max_p99: float | None,
+    timeout: float,
+    verbs: tuple[str, ...],
+    ca: Path | None,
+    tls_cert: Path | None,
+    tls_key: Path | None,
+    tls_server_name: str | None,
+    output: str,
+) -> None:
+    """Load-test any extender with recorded calls.
+
+    \b
+    Examples:
+      extender replay calls.jsonl --url http://127.0.0.1:8888
+      extender replay calls.jsonl --url http://127.0.0.1:8888 --rate 200 --duration 1m --max-p99 10ms
+      extender replay calls.jsonl --url http://127.0.0.1:8080 --verb filter=predicates --verb preempt=
+
+    Exit status: 1 if a call failed or a p99 is above --max-p99.
+    """
+    import json
+
+    import uvloop
+
+    from extender.replay.feed import Feed
+    from extender.replay.load import Load, Pace, Target, tls_context
+    from extender.replay.report import print_report, progress
+    from extender.replay.results import Results
+
+    secure = urlsplit(url).scheme == "https"
+    if not secure and (ca or tls_cert or tls_key or tls_server_name):
+        raise click.UsageError("the TLS flags need a --url that starts with https://")
+    if tls_key and not tls_cert:
+        raise click.UsageError("--tls-key needs --tls-cert")
+    if rate and not math.isfinite(rate):
+        raise click.BadParameter("it must be a number", param_hint="--rate")
+    tls = tls_context(ca, tls_cert, tls_key) if secure else None
+    target = Target(url=url, paths=_paths(verbs, bind), timeout=timeout, tls=tls, server_name=tls_server_name)
+    feed = Feed(file, target.paths, repeat=duration is not None, warn=_warn)
+    results = Results()
+    with progress(feed, results, duration):
+        uvloop.run(Load(target, Pace(concurrency=concurrency, rate=rate, duration=duration), results).run(feed))
+
+    if output == "json":
+        click.echo(json.dumps(results.to_json(), indent=2))
+    elif results.calls:
+        print_report(results)
+    if feed.skipped["bind"] and not bind:
+        click.echo(f"Binds left out: {feed.skipped['bind']:,}. --bind sends them.", err=True)
+    if results.unsent:
+        _warn(f"fell behind --rate: {results.unsent:,} calls were due but not sent; see --concurrency")
+    if not rate and results.seconds > 1 and results.cpu_seconds > 0.9 * results.seconds:
+        _warn("replay used a whole core, so the extender may be faster than this; run several replays at once")
+    too_slow = _too_slow(results, max_p99)
+    sys.exit(130 if results.interrupted else 1 if results.errors or too_slow else 0)
+
+
+def _too_slow(results: "Results", max_p99: float | None) -> bool:
+    limit = (max_p99 or math.inf) * 1000
+    slow = {verb: p99 for verb, of_verb in results.called.items() if (p99 := of_verb.quantile_ms(0.99)) > limit}
+    for verb, p99 in slow.items():
+        click.echo(f"The p99 of {verb} is {p99:,.2f} ms, above --max-p99 {limit:g} ms.", err=True)
+    return bool(slow)

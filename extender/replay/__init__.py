@@ -1,0 +1,1 @@
+"""The load test: sends recorded calls to any extender, and reports how long they took."""
