@@ -6,7 +6,10 @@ prometheus:
   url: http://prometheus-operated.monitoring:9090
   queries:
     cpu:
-      query: 1 - avg by (instance) (rate(node_cpu_seconds_total{mode="idle"}[2m]))
+      # A share of all modes: the idle rate alone makes a node younger than the window look busy.
+      query: |
+        1 - sum by (instance) (rate(node_cpu_seconds_total{mode=~"idle|iowait"}[2m]))
+          / sum by (instance) (rate(node_cpu_seconds_total[2m]))
       nodeLabel: instance
       # A new pod takes the rate's whole window to show. Until then, count it as 2% of the node.
       perRecentPod: 0.02

@@ -16,9 +16,9 @@ spec:
   template:
     metadata:
       {{- /* Another name, to stay out of the Services and the disruption budget. */}}
-      labels: {{- merge (dict "app.kubernetes.io/name" "scheduler-extender-check" "app.kubernetes.io/instance" .Release.Name) .Values.podLabels | toYaml | nindent 8 }}
+      labels: {{- merge (dict "app.kubernetes.io/name" "scheduler-extender-check" "app.kubernetes.io/instance" .Release.Name) (.Values.podLabels | default dict) | toYaml | nindent 8 }}
       {{- /* The ConfigMap still holds the old policy, so the new one travels in the pod. An injected mesh proxy would never exit. */}}
-      annotations: {{- merge (dict "scheduler-extender/new-policy" (include "extender.policy" .) "sidecar.istio.io/inject" "false" "linkerd.io/inject" "disabled") .Values.podAnnotations | toJson | nindent 8 }}
+      annotations: {{- merge (dict "scheduler-extender/new-policy" (include "extender.policy" .) "sidecar.istio.io/inject" "false" "linkerd.io/inject" "disabled") (.Values.podAnnotations | default dict) | toJson | nindent 8 }}
     spec:
       restartPolicy: Never
       automountServiceAccountToken: false

@@ -21,7 +21,7 @@ spec:
     matchLabels: {{- include "extender.selector" . | nindent 6 }}
   template:
     metadata:
-      labels: {{- merge (include "extender.selector" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+      labels: {{- merge (include "extender.selector" . | fromYaml) (.Values.podLabels | default dict) | toYaml | nindent 8 }}
       annotations:
         kubectl.kubernetes.io/default-container: extender
         {{- if $withScheduler }}

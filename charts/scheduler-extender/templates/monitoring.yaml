@@ -7,7 +7,7 @@ kind: ServiceMonitor
 metadata:
   name: {{ $name }}
   namespace: {{ .Release.Namespace | quote }}
-  labels: {{- merge dict .Values.serviceMonitor.labels $labels | toYaml | nindent 4 }}
+  labels: {{- merge dict (.Values.serviceMonitor.labels | default dict) $labels | toYaml | nindent 4 }}
 spec:
   selector:
     matchLabels:
@@ -36,7 +36,7 @@ kind: PrometheusRule
 metadata:
   name: {{ $name }}
   namespace: {{ .Release.Namespace | quote }}
-  labels: {{- merge dict .Values.prometheusRule.labels $labels | toYaml | nindent 4 }}
+  labels: {{- merge dict (.Values.prometheusRule.labels | default dict) $labels | toYaml | nindent 4 }}
 spec:
   {{- /* Narrowed to this namespace, so that a healthy release elsewhere cannot hide this one's outage. */}}
   {{- $job := `job="scheduler-extender"` }}
@@ -49,7 +49,7 @@ kind: ConfigMap
 metadata:
   name: {{ $name }}-dashboard
   namespace: {{ .Values.dashboard.namespace | default .Release.Namespace | quote }}
-  labels: {{- merge dict .Values.dashboard.labels $labels | toYaml | nindent 4 }}
+  labels: {{- merge dict (.Values.dashboard.labels | default dict) $labels | toYaml | nindent 4 }}
 data:
   scheduler-extender.json: | {{- .Files.Get "files/dashboard.json" | trim | nindent 4 }}
 {{- end }}
