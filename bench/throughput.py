@@ -1,0 +1,144 @@
+"""Pods a second under the real kube-scheduler, API server and etcd."""
+
+import signal
+import sys
+import tempfile
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
+from itertools import islice
+from pathlib import Path
+from statistics import median
+
+import orjson
+
+from bench import servers
+from bench.results import Row
+from bench.workload import BenchError, large, read_objects, small
+from extender.sandbox.api import UNREACHABLE
+from extender.sandbox.controlplane import ControlPlane
+from extender.sandbox.restore import Restorer
+from extender.scheduler_config import scheduler_config
+
+ROUNDS = 3
+
+
+class Binds:
+    """When each pod was first seen with a node."""
+
+    def __init__(self, api):
+        self.seen = {}
+        threading.Thread(target=self._follow, args=[api], daemon=True).start()
+
+    def _follow(self, api):
+        try:
+            while True:
+                for _, pod in api.follow("Pod"):
+                    if pod["spec"].get("nodeName"):
+                        self.seen.setdefault(pod["metadata"]["name"], time.monotonic())
+        except UNREACHABLE:
+            pass  # the control plane has been stopped
+
+    def per_second(self, scheduler, names):
+        scheduler.wait_until(lambda: all(name in self.seen for name in names), timeout=300)
+        times = [self.seen[name] for name in names]
+        return (len(times) - 1) / (max(times) - min(times))
+
+
+def _configs(noop, extender):
+    def config(url, *verbs):
+        document = scheduler_config(url=url) | {"clientConnection": {"qps": 5000, "burst": 5000}}
+        for verb in {"filter", "prioritize", "preempt", "bind"} - set(verbs):
+            del document["extenders"][0][f"{verb}Verb"]
+        return document
+
+    return {
+        "none": config(noop.url) | {"extenders": []},
+        "noop": config(noop.url, "filter", "prioritize"),
+        "extender": config(extender.url, "filter", "prioritize"),
+        "binding": config(extender.url, "filter", "prioritize", "preempt", "bind"),
+    }
+
+
+@contextmanager
+def _paused(server):
+    server.process.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        server.process.send_signal(signal.SIGCONT)
+
+
+def _load(api, workload):
+    """Create the nodes and the mesh agents that the policy waits for. Returns how many pods that is."""
+    objects = [
+        orjson.loads(raw)
+        for header, raw in read_objects(workload.cluster)
+        if header.kind == "Node" or header.metadata.namespace == "istio-system"
+    ]
+    with ThreadPoolExecutor(4) as threads:
+        return sum(item["kind"] == "Pod" for item in threads.map(Restorer(api).restore, objects))
+
+
+def _rates(workload, count):
+    # The baseline lets any pod into team-a's small pool, which would leave that team's own pods without room.
+    pods = (turn.pod for turn in workload.turns() if turn.pod["metadata"]["namespace"] != "team-a")
+    with tempfile.TemporaryDirectory() as folder, ControlPlane(Path(folder)) as plane:
+        known, restorer, binds = _load(plane.api, workload), Restorer(plane.api), Binds(plane.api)
+        with servers.extender("--kubeconfig", plane.kubeconfig) as extender, servers.baseline("-noop") as noop:
+            configs = _configs(noop, extender)
+            rates = {name: [] for name in configs}
+            for number in range(ROUNDS):
+                for name in reversed(configs) if number % 2 else configs:
+                    names = [restorer.restore(pod)["metadata"]["name"] for pod in islice(pods, count)]
+                    known += count
+                    extender.wait_for_pods(known)
+                    asked = extender.metric("extender_request_duration_seconds_count", '"filter"')
+                    in_use = name in ("extender", "binding")
+                    with (
+                        nullcontext() if in_use else _paused(extender),
+                        plane.start_scheduler(configs[name]) as scheduler,
+                    ):
+                        rates[name].append(binds.per_second(scheduler, names))
+                    if (
+                        in_use
+                        and extender.metric("extender_request_duration_seconds_count", '"filter"') < asked + count
+                    ):
+                        raise BenchError("the scheduler did not ask the extender about every pod")
+                    print(f"  {workload.nodes:,} nodes, {name}: {rates[name][-1]:.1f} pods a second", file=sys.stderr)
+    return rates
+
+
+def _spread(rates):
+    return f"{median(rates):.0f} ({min(rates):.0f} to {max(rates):.0f})"
+
+
+def _rows(workload, count):
+    rates = _rates(workload, count)
+    shares = {name: median(runs) / median(rates["noop"]) for name, runs in rates.items()}
+    measure = f"Pods a second, {workload.nodes:,} nodes"
+    figure = f"{shares['extender']:.2f} of the no-op: {_spread(rates['extender'])} against {_spread(rates['noop'])}"
+    yield Row(measure, figure, "aim for 0.9", shares["extender"] >= 0.9, {"pods": count, "perSecond": rates})
+    for name, label in (("binding", "the extender binding too"), ("none", "no extender at all")):
+        yield Row(f"{measure}, {label}", f"{shares[name]:.2f} of the no-op: {_spread(rates[name])}")
+
+
+def scheduler_500(seed):
+    """Pods a second under the real scheduler with 500 nodes, against `baseline.go -noop` in the extender's place.
+
+    300 pods are created, a scheduler is started, and the rate is taken from the first bind to the last. It offers every
+    feasible node, and its client is not rate-limited. The cluster holds the nodes, the mesh agents and the pods of
+    earlier runs. Four set-ups take turns, three times, and the figure is their median and range.
+
+    The baseline has no bind verb, so the comparison is with the extender answering filter and prioritize, and the
+    scheduler binding for both. The other two set-ups are the extender with all its verbs, and no extender. The extender
+    runs policy.yaml: it refuses about a fifth of the nodes, which the scheduler then need not score, and returns scores
+    that the scheduler must read, where the no-op returns none. It is paused during the runs that do not call it.
+    """
+    return _rows(small(seed), 300)
+
+
+def scheduler_5000(seed):
+    """The same as `scheduler-500`, with 5,000 nodes and 100 pods a run."""
+    return _rows(large(seed), 100)
