@@ -58,7 +58,9 @@ def pod_requests(
     # In the order in which the scheduler reports shortages.
     names = sorted(total, key=lambda name: (name != "cpu", name != "memory", name != "ephemeral-storage", name))
     needs = {"pods": 1} | {name: scheduler_units(name, total[name]) for name in names if total[name] and name != "pods"}
-    return Requests(needs, needs | {alias: scheduler_units(name, scored.get(name, 0)) for name, alias in SCORED.items()})
+    return Requests(
+        needs, needs | {alias: scheduler_units(name, scored.get(name, 0)) for name, alias in SCORED.items()}
+    )
 
 
 def _container(resources: bytes, status: Status | None, resize_infeasible: bool) -> _Nanos:

@@ -1,0 +1,61 @@
+"""The shapes in which rules and the cluster exchange what they know of many nodes."""
+
+from collections import OrderedDict
+from collections.abc import Sequence
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+from msgspec import Struct
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+K = TypeVar("K")
+V = TypeVar("V")
+
+# A filter's codes. Higher ones stand for its reasons.
+PASSED, FAILED = 0, 1
+
+
+class RuleError(Exception):
+    """A rule cannot be evaluated. Its failurePolicy decides what follows."""
+
+
+class Column(Struct, gc=False):
+    """A value for each node of a view: codes from a filter, numbers from a score."""
+
+    values: Array
+    reasons: Sequence[str] = ()  # By code.
+    failure: str = ""  # If set, nodes with FAILED or NaN could not be judged, and this is why.
+
+
+def refuse_where(refused: Array, reason: str) -> Column | None:
+    return Column(refused * 2, ("", "", reason)) if np.count_nonzero(refused) else None
+
+
+def grown(array: Array, size: int) -> Array:
+    """`array`, padded with zeros to at least `size` entries."""
+    if len(array) >= size:
+        return array
+    larger = np.zeros((max(size, 2 * len(array)), *array.shape[1:]), array.dtype)
+    larger[: len(array)] = array
+    return larger
+
+
+class Recent(OrderedDict[K, V], Generic[K, V]):
+    """A map that forgets the entry least recently used."""
+
+    def __init__(self, limit: int) -> None:
+        super().__init__()
+        self.limit = limit
+
+    def recall(self, key: K) -> V | None:
+        if (value := self.get(key)) is not None:
+            self.move_to_end(key)
+        return value
+
+    def remember(self, key: K, value: V) -> V:
+        self[key] = value
+        self.move_to_end(key)
+        if len(self) > self.limit:
+            self.popitem(last=False)
+        return value

@@ -1,0 +1,215 @@
+"""The cluster as the extender knows it: objects from a source, and the binds under way."""
+
+import time
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+
+from msgspec.structs import replace
+
+from extender.cluster.readings import Reading
+from extender.cluster.table import Feature, NodeTable
+from extender.cluster.tally import REQUESTS, Count, Tally
+from extender.kube.fields import Projection
+from extender.kube.node import Node
+from extender.kube.objects import Budget, Namespace, PriorityClass, bare_namespace
+from extender.kube.pod import Pod
+
+_GUESTS_KEPT = 1000
+
+
+class Cluster:
+    def __init__(self, clock: Callable[[], float] = time.time) -> None:
+        self.clock = clock
+        self.nodes = NodeTable()
+        self.guests = NodeTable()  # The copies of nodes that came in calls, on the same rows.
+        self.pods: dict[str, dict[str, Pod]] = {}  # By namespace and name; finished ones are left out.
+        self.pending: dict[str, Pod] = {}  # By UID: those of `pods` without a node.
+        self.reserved: dict[str, Pod] = {}  # By UID: bound by the extender, and not yet seen to be.
+        self.namespaces: dict[str, Namespace] = {}
+        self.budgets: dict[str, dict[str, Budget]] = {}  # By namespace and name.
+        self.priority_classes: dict[str, PriorityClass] = {}
+        self.readings: dict[str, Reading] = {}
+        self.pod_fields = Projection()  # What sources keep of a bound pod's JSON.
+        self.tallies: dict[Count, Tally] = {REQUESTS: Tally(REQUESTS, 0)}
+        self._ungated: dict[str, float] = {}
+        # A name has a row while a node, a guest or a pod uses it, so a pod may arrive before its node.
+        self._rows: dict[str, int] = {}
+        self._placed: dict[str, dict[str, Pod]] = {}  # By node name and UID, reservations included.
+        self._free_rows: list[int] = []
+        self._size = 0
+
+    def set_node(self, node: Node) -> None:
+        self.nodes.set(self._row(node.name), node)
+
+    def remove_node(self, name: str) -> None:
+        if name in self.nodes.rows:
+            self.nodes.remove(name)
+            self._release_row(name)
+
+    def set_guest(self, node: Node) -> None:
+        self.guests.set(self._row(node.name), node)
+
+    def remove_guest(self, name: str) -> None:
+        if name in self.guests.rows:
+            self.guests.remove(name)
+            self._release_row(name)
+
+    def trim_guests(self, offered: Collection[str]) -> None:
+        """Bound the guests by the size of the cluster, however many names have come and gone."""
+        if len(self.guests.rows) > 2 * max(len(offered), len(self.nodes.rows)) + _GUESTS_KEPT:
+            for name in self.guests.rows.keys() - offered:
+                self.remove_guest(name)
+
+    def pod(self, namespace: str, name: str) -> Pod | None:
+        pods = self.pods.get(namespace)
+        return pods.get(name) if pods else None
+
+    def pods_on(self, node_name: str) -> dict[str, Pod]:
+        return self._placed.get(node_name, {})
+
+    def placement(self, pod: Pod) -> Pod | None:
+        """The record of this very pod that takes up room on a node, if there is one."""
+        known = self.pod(pod.namespace, pod.name)
+        return known if known and known.uid == pod.uid and known.node_name else self.reserved.get(pod.uid)
+
+    def waiting_since(self, pod: Pod) -> float | None:
+        return self._ungated.get(pod.uid, pod.created)
+
+    def set_pod(self, pod: Pod) -> None:
+        old = self.pod(pod.namespace, pod.name)
+        if old == pod:
+            return
+        if old and (old.uid != pod.uid or pod.finished):
+            self.remove_pod(pod.namespace, pod.name)
+        elif old and old.node_name:
+            self._unplace(old)
+        elif old and old.gated and not pod.gated:
+            self._ungated[pod.uid] = self.clock()
+
+        if pod.node_name or pod.finished:
+            self._stop_waiting(pod.uid)
+        if pod.finished:
+            return
+        self.pods.setdefault(pod.namespace, {})[pod.name] = pod
+        if pod.node_name:
+            self._place(pod)
+        else:
+            self.pending[pod.uid] = pod
+
+    def remove_pod(self, namespace: str, name: str) -> None:
+        if not (pod := self.pod(namespace, name)):
+            return
+        del self.pods[namespace][name]
+        if not self.pods[namespace]:
+            del self.pods[namespace]
+        self._stop_waiting(pod.uid)
+        if pod.node_name:
+            self._unplace(pod)
+
+    def reserve(self, pod: Pod, node_name: str) -> Pod:
+        """Count a pod on a node until the source shows it bound or gone, or it is released."""
+        self.release(pod.uid)
+        reservation = self.reserved[pod.uid] = replace(pod, node_name=node_name, scheduled=self.clock())
+        self._place(reservation)
+        return reservation
+
+    def release(self, uid: str) -> None:
+        if reservation := self.reserved.pop(uid, None):
+            self._unplace(reservation)
+
+    @contextmanager
+    def without(self, placed: Pod) -> Iterator[None]:
+        """Lift a pod off its node for a moment, so that it is not judged against itself."""
+        self._unplace(placed)
+        try:
+            yield
+        finally:
+            self._place(placed)
+
+    def namespace(self, name: str) -> Namespace:
+        return self.namespaces.get(name) or bare_namespace(name)
+
+    def set_namespace(self, namespace: Namespace) -> None:
+        old, self.namespaces[namespace.name] = self.namespaces.get(namespace.name), namespace
+        if old != namespace:
+            self._recount_namespace(namespace.name)
+
+    def remove_namespace(self, name: str) -> None:
+        if self.namespaces.pop(name, None):
+            self._recount_namespace(name)
+
+    def set_budget(self, budget: Budget) -> None:
+        self.budgets.setdefault(budget.namespace, {})[budget.name] = budget
+
+    def remove_budget(self, namespace: str, name: str) -> None:
+        if self.budgets.get(namespace, {}).pop(name, None) and not self.budgets[namespace]:
+            del self.budgets[namespace]
+
+    def prepare(self, features: Collection[Feature], counts: Collection[Count]) -> Iterator[None]:
+        """Build what a policy reads, in small steps between which the cluster may change."""
+        yield from self.nodes.prepare(features)
+        yield from self.guests.prepare(features)
+        tallies = [
+            self.tallies.setdefault(count, Tally(count, self._size)) for count in counts if count is not REQUESTS
+        ]
+        for node_name in list(self._placed):
+            for pod in self.pods_on(node_name).values():
+                self._recount(pod, tallies)
+            yield
+
+    def keep_only(self, features: Collection[Feature], counts: Collection[Count]) -> None:
+        self.nodes.keep_only(features)
+        self.guests.keep_only(features)
+        self.tallies = {count: self.tallies[count] for count in (REQUESTS, *counts)}
+
+    def _stop_waiting(self, uid: str) -> None:
+        self.release(uid)
+        self.pending.pop(uid, None)
+        self._ungated.pop(uid, None)
+
+    def _place(self, pod: Pod) -> None:
+        row = self._row(pod.node_name)
+        self._placed[pod.node_name][pod.uid] = pod
+        namespace, now = self.namespace(pod.namespace), self.clock()
+        for tally in self.tallies.values():
+            tally.add(pod, namespace, row, now)
+
+    def _unplace(self, pod: Pod) -> None:
+        row = self._rows[pod.node_name]
+        del self._placed[pod.node_name][pod.uid]
+        for tally in self.tallies.values():
+            tally.discard(pod.uid, row)
+        self._release_row(pod.node_name)
+
+    def _recount(self, pod: Pod, tallies: list[Tally]) -> None:
+        row, namespace, now = self._rows[pod.node_name], self.namespace(pod.namespace), self.clock()
+        for tally in tallies:
+            tally.discard(pod.uid, row)
+            tally.add(pod, namespace, row, now)
+
+    def _recount_namespace(self, name: str) -> None:
+        if tallies := [tally for count, tally in self.tallies.items() if count.reads_namespace]:
+            for pod in (*self.pods.get(name, {}).values(), *self.reserved.values()):
+                if pod.node_name:
+                    self._recount(pod, tallies)
+
+    def _row(self, name: str) -> int:
+        row = self._rows.get(name)
+        if row is None:
+            if not self._free_rows:
+                self._grow()
+            row = self._rows[name] = self._free_rows.pop()
+            self._placed[name] = {}
+        return row
+
+    def _release_row(self, name: str) -> None:
+        if not (self._placed[name] or name in self.nodes.rows or name in self.guests.rows):
+            del self._placed[name]
+            self._free_rows.append(self._rows.pop(name))
+
+    def _grow(self) -> None:
+        size = self._size + max(64, self._size // 4)
+        self._free_rows += range(size - 1, self._size - 1, -1)
+        self._size = size
+        for part in (self.nodes, self.guests, *self.tallies.values()):
+            part.grow(size)

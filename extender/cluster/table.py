@@ -1,0 +1,91 @@
+"""Nodes as rows, with a classification for each feature that rules read."""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from functools import lru_cache
+
+from extender.cluster.classes import Classes
+from extender.cluster.columns import Recent
+from extender.kube.node import Node
+
+Feature = Callable[[Node], Hashable]  # All that a judge reads of a node.
+_AD_HOC_FEATURES = 128
+
+
+@lru_cache(maxsize=1024)
+def label(key: str) -> Feature:
+    return lambda node: node.labels.get(key)
+
+
+@lru_cache(maxsize=1024)
+def allocatable(resource: str) -> Feature:
+    return lambda node: node.allocatable.get(resource, 0)
+
+
+def name(node: Node) -> str:
+    return node.name
+
+
+class NodeTable:
+    def __init__(self) -> None:
+        self.rows: dict[str, int] = {}
+        self.nodes: dict[int, Node] = {}
+        self.identities = 0  # Changes when a row comes, goes or gets other addresses.
+        self._size = 0
+        self._pinned: dict[Feature, Classes] = {}  # Those of the policy.
+        self._ad_hoc: Recent[Feature, Classes] = Recent(_AD_HOC_FEATURES)  # Those that pods have asked for.
+        self._unfinished: dict[Feature, Classes] = {}
+
+    def get(self, name: str) -> Node | None:
+        return self.nodes[self.rows[name]] if name in self.rows else None
+
+    def grow(self, size: int) -> None:
+        self._size = size
+        self.identities += 1
+        for _, classes in self._classifications():
+            classes.grow(size)
+
+    def set(self, row: int, node: Node) -> None:
+        old = self.nodes.get(row)
+        if old is None or old.addresses != node.addresses:
+            self.identities += 1
+        self.rows[node.name] = row
+        self.nodes[row] = node
+        for feature, classes in self._classifications():
+            classes.assign(row, feature(node))
+
+    def remove(self, name: str) -> None:
+        row = self.rows.pop(name)
+        del self.nodes[row]
+        self.identities += 1
+        for _, classes in self._classifications():
+            classes.clear(row)
+
+    def classes(self, feature: Feature) -> Classes:
+        classes = self._pinned.get(feature) or self._ad_hoc.recall(feature)
+        if classes is None:
+            classes = self._ad_hoc.remember(feature, Classes(self._size))
+            for row, node in self.nodes.items():
+                classes.assign(row, feature(node))
+        return classes
+
+    def prepare(self, features: Iterable[Feature]) -> Iterator[None]:
+        """Classify the nodes ahead of use, a step for each. Nodes may change between steps."""
+        new = {feature: Classes(self._size) for feature in features if feature not in self._pinned}
+        self._unfinished = new
+        for row in list(self.nodes):
+            if node := self.nodes.get(row):
+                for feature, classes in new.items():
+                    classes.assign(row, feature(node))
+            yield
+        self._pinned |= new
+        self._unfinished = {}
+
+    def keep_only(self, features: Iterable[Feature]) -> None:
+        self._pinned = {feature: self._pinned[feature] for feature in features}
+        for feature in self._pinned:
+            self._ad_hoc.pop(feature, None)
+
+    def _classifications(self) -> Iterator[tuple[Feature, Classes]]:
+        yield from self._pinned.items()
+        yield from self._ad_hoc.items()
+        yield from self._unfinished.items()

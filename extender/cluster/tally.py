@@ -1,0 +1,96 @@
+"""Running totals over the pods on each node."""
+
+import heapq
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from extender.cluster.columns import Array, Recent
+from extender.kube.objects import Namespace
+from extender.kube.pod import Pod
+from extender.kube.quantity import MAX_INT64
+
+Amounts = Mapping[Any, int]  # By group: a resource, a port, an owner.
+_DENSE_GROUPS = 128
+
+
+@lru_cache(maxsize=4096)
+def one_of(group: Hashable) -> Amounts:
+    return {group: 1}
+
+
+@dataclass(frozen=True, eq=False)
+class Count:
+    """What a rule wants added up. The cluster keeps it current."""
+
+    amounts: Callable[[Pod, Namespace], Amounts | None]
+    lasts: float | None = None  # Seconds after its placement at which a pod stops counting.
+    reads_namespace: bool = False
+
+
+class Tally:
+    def __init__(self, count: Count, size: int) -> None:
+        self.count = count
+        # Remembered, since time and namespace labels change what a pod would count for now.
+        self.members: dict[str, Amounts] = {}
+        self.totals: dict[Hashable, dict[int, int]] = {}  # By group and row.
+        self._size = size
+        self._dense: Recent[Hashable, Array] = Recent(_DENSE_GROUPS)
+        self._expiring: dict[str, tuple[float, int]] = {}
+        self._deadlines: list[tuple[float, str]] = []
+
+    def grow(self, size: int) -> None:
+        self._size = size
+        self._dense.clear()
+
+    def add(self, pod: Pod, namespace: Namespace, row: int, now: float) -> None:
+        lasts = self.count.lasts
+        if lasts is not None and pod.placed + lasts <= now:
+            return
+        if not (amounts := self.count.amounts(pod, namespace)):
+            return
+        self.members[pod.uid] = amounts
+        self._shift(amounts, row, 1)
+        if lasts is not None:
+            self.expire(now)
+            self._expiring[pod.uid] = (pod.placed + lasts, row)
+            heapq.heappush(self._deadlines, (pod.placed + lasts, pod.uid))
+
+    def discard(self, uid: str, row: int) -> None:
+        if amounts := self.members.pop(uid, None):
+            self._shift(amounts, row, -1)
+            self._expiring.pop(uid, None)
+
+    def expire(self, now: float) -> None:
+        while self._deadlines and self._deadlines[0][0] <= now:
+            deadline, uid = heapq.heappop(self._deadlines)
+            if (entry := self._expiring.get(uid)) and entry[0] == deadline:
+                self.discard(uid, entry[1])
+
+    def column(self, group: Hashable) -> Array:
+        """The totals of all rows. Not a copy."""
+        column = self._dense.recall(group)
+        if column is None:
+            column = self._dense.remember(group, np.zeros(self._size, np.int64))
+            totals = self.totals.get(group, {})
+            column[list(totals)] = [min(total, MAX_INT64) for total in totals.values()]
+        return column
+
+    def _shift(self, amounts: Amounts, row: int, sign: int) -> None:
+        for group, amount in amounts.items():
+            totals = self.totals.get(group)
+            if totals is None:
+                totals = self.totals[group] = {}
+            total = totals[row] = totals.get(row, 0) + sign * amount
+            if not total:
+                del totals[row]
+                if not totals:
+                    del self.totals[group]
+            if (column := self._dense.get(group)) is not None:
+                column[row] = total if total < MAX_INT64 else MAX_INT64
+
+
+REQUESTS = Count(lambda pod, _: pod.requests.totals)
