@@ -1,0 +1,1 @@
+"""CEL expressions, and which fields each one reads."""

@@ -1,0 +1,63 @@
+"""Validation errors in a user's words, at the line where they are."""
+
+import re
+from typing import Any
+
+from pydantic_core import ErrorDetails
+
+from extender.rules.model import EMPTY, suggestion
+from extender.yamlfile import List, Map, Problem
+
+Location = tuple[str | int, ...]
+
+_EXPECTED = {
+    "bool_parsing": "true or false",
+    "bool_type": "true or false",
+    "dict_type": "a map",
+    "finite_number": "a finite number",
+    "float_parsing": "a number",
+    "float_type": "a number",
+    "int_parsing": "a whole number",
+    "int_type": "a whole number",
+    "list_type": "a list",
+    "model_attributes_type": "a map",
+    "model_type": "a map",
+    "string_type": "text",
+}
+
+
+def describe(error: ErrorDetails) -> tuple[Location, str]:
+    location, kind, value, context = error["loc"], error["type"], error["input"], error.get("ctx", {})
+    if kind == "missing":
+        return location[:-1], f"the key {location[-1]} is missing"
+    if value is EMPTY or value is None:
+        return location, "has no value: give it one, or leave it out"
+    if kind == "union_tag_not_found":
+        return location, "the key type is missing"
+    if kind == "union_tag_invalid":
+        types = re.findall(r"'([^']+)'", context["expected_tags"])
+        return (*location, "type"), f"{context['tag']!r} is not a type{suggestion(context['tag'], types)}"
+    if kind == "literal_error":
+        choices = re.findall(r"'([^']+)'", context["expected"])
+        return location, f"{value!r:.80} is not valid here{suggestion(str(value), choices)}"
+    if kind == "value_error":
+        return location, str(context["error"])
+    if kind == "string_pattern_mismatch":
+        return location, f"{value!r:.80} does not match {context['pattern']}"
+    if kind in _EXPECTED:
+        actual = "a map" if isinstance(value, dict) else "a list" if isinstance(value, list) else f"{value!r:.80}"
+        hint = f"; did you mean [{value:.80}]?" if kind == "list_type" and isinstance(value, str) else ""
+        return location, f"must be {_EXPECTED[kind]}, not {actual}{hint}"
+    return location, re.sub(r"^\w+ should", "must", error["msg"]).replace(" after validation", "")
+
+
+def problem_at(document: Map, file: str, location: Location, cause: str) -> Problem:
+    value: Any = document
+    line, path = document.line, ""
+    for step in location:
+        # Steps that the file does not have are the validator's own: a rule's type, or a match read as a list of one.
+        if isinstance(value, Map) and isinstance(step, str) and step in value:
+            line, value, path = value.lines[step], value[step], f"{path}.{step}"
+        elif isinstance(value, List) and isinstance(step, int):
+            line, value, path = value.lines[step], value[step], f"{path}[{step}]"
+    return Problem(file, line, f"{path[1:]}: {cause}" if path else cause)

@@ -1,0 +1,104 @@
+"""A policy: the sections of the file, and what follows from them."""
+
+import operator
+from functools import cached_property, reduce
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from pydantic import Field
+
+from extender.cluster.columns import RuleError
+from extender.cluster.table import Feature
+from extender.cluster.tally import Count
+from extender.kube.fields import Projection
+from extender.kube.objects import Namespace
+from extender.kube.pod import Pod
+from extender.rules import types_in
+from extender.rules.base import Cost, Filter, Rule, Score
+from extender.rules.builtin import BUILT_IN, BuiltInName
+from extender.rules.match import PodMatch, PodMatches, any_matches
+from extender.rules.model import LabelKey, Mode, Model
+from extender.rules.prometheus import Prometheus
+from extender.rules.protection import Protection
+
+if TYPE_CHECKING:
+    AnyFilter = Filter
+    AnyScore = Score
+    AnyCost = Cost
+else:
+    AnyFilter, AnyScore, AnyCost = (
+        Annotated[reduce(operator.or_, types_in(package)), Field(discriminator="type")]
+        for package in ("filters", "scores", "costs")
+    )
+
+
+def _default_exempt() -> list[PodMatch]:
+    return [PodMatch.model_validate(each) for each in ({"namespaces": ["kube-system"]}, {"ownerKinds": ["DaemonSet"]})]
+
+
+class BuiltIns(Model):
+    disabled: list[BuiltInName] = []
+    ignored_resources: list[LabelKey] = []
+    """Resources that NodeResourcesFit leaves unchecked."""
+
+
+class Preemption(Model):
+    disruption_budgets: Literal["Prefer", "Strict"] = "Prefer"
+    """Strict never violates a budget, except for a system-critical pod."""
+    reselect_victims: bool = False
+    """Look for other victims before giving up a node."""
+    protect: list[Protection] = []
+    costs: list[AnyCost] = []
+
+
+class Policy(Model):
+    """Placement rules for scheduler-extender."""
+
+    api_version: Literal["scheduler-extender/v1"]
+    kind: Literal["Policy"]
+    mode: Mode = "Enforce"
+    """Audit puts every listed rule in Audit."""
+    built_in: BuiltIns = Field(default_factory=BuiltIns)
+    exempt: PodMatches = Field(default_factory=_default_exempt)
+    """Pods that no listed filter holds back. The default is kube-system and DaemonSets."""
+    filters: list[AnyFilter] = []
+    scores: list[AnyScore] = []
+    score_scale: Literal["Relative", "Absolute"] = "Relative"
+    preemption: Preemption = Field(default_factory=Preemption)
+    prometheus: Prometheus = Field(default_factory=Prometheus)
+
+    def model_post_init(self, context: Any) -> None:
+        super().model_post_init(context)
+        self._scope.policy = self
+
+    @property
+    def hash(self) -> str:
+        """Of what the file says, so comments and line ends do not change it."""
+        return self._scope.digest
+
+    @cached_property
+    def all_filters(self) -> list[Filter]:
+        """The built-in ones, then those listed."""
+        enabled = [rule for rule in BUILT_IN if rule.__name__ not in self.built_in.disabled]
+        return [*(rule.model_validate({"type": rule.__name__}, context=self._scope) for rule in enabled), *self.filters]
+
+    @cached_property
+    def rules(self) -> list[Rule]:
+        return [*self.all_filters, *self.scores, *self.preemption.protect, *self.preemption.costs]
+
+    @cached_property
+    def features(self) -> set[Feature]:
+        return {feature for rule in self.rules for feature in rule.features()}
+
+    @cached_property
+    def counts(self) -> set[Count]:
+        return {count for rule in self.rules for count in rule.counts()}
+
+    @cached_property
+    def bound_pod_fields(self) -> Projection:
+        return Projection(path for rule in self.rules for path in rule.bound_pod_paths())
+
+    def exempts(self, pod: Pod, namespace: Namespace) -> bool:
+        try:
+            return any_matches(self.exempt, pod, namespace)
+        except RuleError:
+            return False

@@ -1,0 +1,168 @@
+"""What filters, scores and costs have in common, and what each must do."""
+
+from collections.abc import Hashable
+from functools import cached_property
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import Field
+
+from extender.cluster.columns import Column, RuleError
+from extender.cluster.table import Feature
+from extender.cluster.tally import Count
+from extender.cluster.view import View
+from extender.kube.fields import Path
+from extender.kube.node import Node
+from extender.kube.objects import Namespace
+from extender.kube.pod import Pod
+from extender.rules import match
+from extender.rules.match import PodMatch, PodMatches, any_matches
+from extender.rules.model import Duration, Mode, Model, Weight
+
+
+class Rule(Model):
+    phase: ClassVar[str]
+
+    type: str
+    name: Annotated[str, Field(pattern=r"^[A-Za-z0-9][-A-Za-z0-9_./ ]{0,62}$")] = ""
+    """Unique in its list. The default is the type."""
+    failure_policy: Literal["Fail", "Ignore"] | None = None
+    """What to do where the rule cannot be evaluated. The default is Fail, or Ignore if it reads Prometheus."""
+
+    def model_post_init(self, context: Any) -> None:
+        super().model_post_init(context)
+        self.name = self.name or self.type
+
+    @cached_property
+    def policy(self) -> Any:
+        """The whole policy, once it is valid."""
+        return self._scope.policy
+
+    @cached_property
+    def ignores_failure(self) -> bool:
+        return self.failure_policy == "Ignore" if self.failure_policy else bool(self.queries())
+
+    def features(self) -> list[Feature]:
+        """The ways in which it groups nodes, to be built before the policy takes effect."""
+        return []
+
+    def counts(self) -> list[Count]:
+        """The totals over pods that the cluster must keep for it."""
+        return []
+
+    def queries(self) -> list[str]:
+        """The Prometheus queries that it reads."""
+        return []
+
+    def bound_pod_paths(self) -> set[Path]:
+        """What it reads of the JSON of pods that already have a node."""
+        return set()
+
+    def needs_cluster(self) -> bool:
+        """Whether it reads more than the pod and the nodes of a call."""
+        return bool(self.counts())
+
+
+class MatchedRule(Rule):
+    match: PodMatches | None = None
+    """The pods that the rule applies to. The default is all."""
+    exclude: PodMatches = []
+    """The pods that it skips."""
+    mode: Mode = "Enforce"
+    """Audit counts, logs and explains, but has no effect."""
+
+    @cached_property
+    def audit(self) -> bool:
+        return "Audit" in (self.mode, self.policy.mode)
+
+    @property
+    def effective_mode(self) -> Mode:
+        return "Audit" if self.audit else "Enforce"
+
+    @property
+    def all_matches(self) -> list[PodMatch]:
+        return [*(self.match or ()), *self.exclude]
+
+    def applies(self, pod: Pod, namespace: Namespace) -> bool:
+        failure = None
+        try:
+            if self.match is not None and not any_matches(self.match, pod, namespace):
+                return False
+        except RuleError as error:
+            failure = error  # An excluded pod is skipped whether or not it would match.
+        if self.exclude and any_matches(self.exclude, pod, namespace):
+            return False
+        if failure:
+            raise failure
+        return True
+
+    def needs_cluster(self) -> bool:
+        return super().needs_cluster() or match.reads_namespace(self.all_matches)
+
+
+class Filter(MatchedRule):
+    phase = "filter"
+    built_in: ClassVar[bool] = False
+    resolvable: ClassVar[bool] = False  # Whether the scheduler should try evictions on the nodes that it refuses.
+
+    message: Annotated[str, Field(min_length=1, max_length=500)] | None = None
+    """Replaces the reason."""
+    relax_after: Duration | None = None
+    """A pod that has waited this long is no longer held by the rule."""
+
+    def refuse(self, pod: Pod, view: View) -> Column | None:
+        """The verdicts for a pod that the rule applies to, or None if all nodes pass."""
+        raise NotImplementedError
+
+    def refuse_other(self, pod: Pod, view: View) -> Column | None:
+        """The same for any other pod that is not exempt."""
+        return None
+
+    def details(self, pod: Pod, view: View) -> list[str] | None:
+        """For each node, the numbers behind a refusal. A reason must leave them out, since they move."""
+        return None
+
+    def reason(self, text: str) -> str:
+        # The scheduler uses a reason as a format string, and an event is one line.
+        return " ".join((self.message or f"{text} (rule {self.name})").replace("%", " percent ").split())
+
+
+class ClassFilter(Filter):
+    """A filter written for one pod and one node. `judge` sees only its cache key, so it cannot go stale."""
+
+    def of_pod(self, pod: Pod) -> Hashable:
+        """All that it reads of the pod."""
+        return None
+
+    def of_node(self, node: Node) -> Hashable:
+        """All that it reads of the node."""
+        raise NotImplementedError
+
+    def judge(self, pod: Any, node: Any, /) -> str | None:
+        """The reason for refusing, if any."""
+        raise NotImplementedError
+
+    def features(self) -> list[Feature]:
+        return [self.of_node]
+
+    def refuse(self, pod: Pod, view: View) -> Column | None:
+        return view.refusals(self.of_node, self.judge, self.of_pod(pod))
+
+
+class Score(MatchedRule):
+    phase = "score"
+
+    weight: Weight = 1
+
+    def score(self, pod: Pod, view: View) -> Column:
+        """From 0 to 100 for each node."""
+        raise NotImplementedError
+
+
+class Cost(Rule):
+    phase = "cost"
+
+    weight: Weight = 1
+
+    def cost(self, victim: Pod, preemptor: Pod, view: View, index: int) -> float:
+        """Of evicting one pod from the node at `index`. A candidate's cost is the sum over its victims."""
+        raise NotImplementedError

@@ -1,0 +1,158 @@
+"""The filters that run first in every policy, and judge as the scheduler's plugins of the same names."""
+
+from collections.abc import Hashable
+from functools import cached_property, lru_cache
+from typing import Literal
+
+import numpy as np
+
+from extender.cluster import table
+from extender.cluster.columns import Array, Column, refuse_where
+from extender.cluster.table import Feature
+from extender.cluster.tally import Amounts, Count
+from extender.cluster.view import View
+from extender.kube.affinity import NODE_NAME, Term
+from extender.kube.labels import Requirement
+from extender.kube.node import Node
+from extender.kube.pod import ANY_ADDRESS, HostPort, Pod
+from extender.kube.quantity import format_units
+from extender.kube.taints import Taint, Taints, Tolerations, tolerated
+from extender.rules.base import ClassFilter, Filter
+
+_CORDON = Taint("node.kubernetes.io/unschedulable", effect="NoSchedule")
+
+
+class BuiltIn(Filter):
+    built_in = True
+
+    @cached_property
+    def audit(self) -> bool:
+        return False
+
+
+class NodeUnschedulable(BuiltIn, ClassFilter):
+    def of_pod(self, pod: Pod) -> Hashable:
+        return pod.tolerations
+
+    def of_node(self, node: Node) -> Hashable:
+        return node.unschedulable
+
+    def judge(self, tolerations: Tolerations, unschedulable: bool) -> str | None:
+        return "node(s) were unschedulable" if unschedulable and not tolerated(_CORDON, tolerations) else None
+
+
+class NodeAffinity(BuiltIn):
+    def features(self) -> list[Feature]:
+        return [table.name]
+
+    def refuse(self, pod: Pod, view: View) -> Column | None:
+        affinity = pod.affinity
+        if not affinity.node_selector and affinity.node_terms is None:
+            return None
+        passes = _holds(affinity.node_selector, view)
+        if affinity.node_terms is not None:
+            some_term = np.zeros(len(view), bool)
+            for term in affinity.node_terms:
+                some_term |= _holds(term, view)
+            passes &= some_term
+        return refuse_where(~passes, "node(s) didn't match Pod's node affinity/selector")
+
+
+def _holds(term: Term, view: View) -> Array:
+    """Pods choose which labels matter, so nodes are grouped by one label at a time."""
+    holds = np.ones(len(view), bool)
+    for each in term:
+        holds &= view.where(table.name if each.key == NODE_NAME else table.label(each.key), Requirement.admits, each)
+    return holds
+
+
+class TaintToleration(BuiltIn, ClassFilter):
+    def of_pod(self, pod: Pod) -> Hashable:
+        return pod.tolerations
+
+    def of_node(self, node: Node) -> Hashable:
+        return node.taints
+
+    def judge(self, tolerations: Tolerations, taints: Taints) -> str | None:
+        for taint in taints:
+            if taint.hard and not tolerated(taint, tolerations):
+                return f"node(s) had untolerated taint {taint}"
+        return None
+
+
+@lru_cache(maxsize=1024)
+def _port_amounts(ports: tuple[HostPort, ...]) -> Amounts:
+    """Each port counts under its address, and under "" for those who ask for every address."""
+    return dict.fromkeys([*ports, *(port._replace(address="") for port in ports)], 1)
+
+
+_PORTS = Count(lambda pod, _: _port_amounts(pod.host_ports) if pod.host_ports else None)
+
+
+class NodePorts(BuiltIn):
+    resolvable = True
+
+    def counts(self) -> list[Count]:
+        return [_PORTS]
+
+    def refuse(self, pod: Pod, view: View) -> Column | None:
+        if not pod.host_ports:
+            return None
+        taken = np.any([_taken(port, view) for port in pod.host_ports], axis=0)
+        return refuse_where(taken, "node(s) didn't have free ports for the requested pod ports")
+
+    def details(self, pod: Pod, view: View) -> list[str]:
+        taken = {f"{port.port}/{port.protocol} is taken": _taken(port, view) for port in pod.host_ports}
+        return ["; ".join(text for text, where in taken.items() if where[index]) for index in range(len(view))]
+
+
+def _taken(port: HostPort, view: View) -> Array:
+    addresses = [""] if port.address == ANY_ADDRESS else [port.address, ANY_ADDRESS]
+    taken: Array = np.any([view.count(_PORTS, port._replace(address=address)) for address in addresses], axis=0)
+    return taken
+
+
+class NodeResourcesFit(BuiltIn):
+    resolvable = True
+
+    @cached_property
+    def ignored(self) -> frozenset[str]:
+        return frozenset(self.policy.built_in.ignored_resources)
+
+    def features(self) -> list[Feature]:
+        return [table.allocatable(resource) for resource in ("pods", "cpu", "memory")]
+
+    def refuse(self, pod: Pod, view: View) -> Column | None:
+        column = None
+        reasons = ["", ""]
+        for resource, amount in pod.requests.needs.items():
+            if resource in self.ignored:
+                continue
+            short = view.free(resource) < amount
+            if not np.count_nonzero(short):
+                continue
+            column = column or Column(np.zeros(len(view), np.intp), reasons)
+            # Like the scheduler, name all that a node lacks: each combination so far gets a longer reason.
+            reason = "Too many pods" if resource == "pods" else f"Insufficient {resource}"
+            so_far = column.values[short]
+            longer = np.zeros(len(reasons), np.intp)
+            for code in np.bincount(so_far).nonzero()[0].tolist():
+                longer[code] = len(reasons)
+                reasons.append(f"{reasons[code]}, {reason}" if code else reason)
+            column.values[short] = longer[so_far]
+        return column
+
+    def details(self, pod: Pod, view: View) -> list[str]:
+        lacks: list[list[str]] = [[] for _ in range(len(view))]
+        for resource, amount in pod.requests.needs.items():
+            free = view.free(resource)
+            for index in (free < amount).nonzero()[0].tolist() if resource not in self.ignored else ():
+                needed, left = format_units(resource, amount), format_units(resource, max(int(free[index]), 0))
+                lacks[index].append(
+                    "no pod slot free" if resource == "pods" else f"needs {needed} {resource}, {left} free"
+                )
+        return ["; ".join(each) for each in lacks]
+
+
+BUILT_IN: list[type[BuiltIn]] = [NodeUnschedulable, NodeAffinity, TaintToleration, NodePorts, NodeResourcesFit]
+BuiltInName = Literal["NodeUnschedulable", "NodeAffinity", "TaintToleration", "NodePorts", "NodeResourcesFit"]

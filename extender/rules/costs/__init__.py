@@ -1,0 +1,1 @@
+"""Costs of evicting a pod."""

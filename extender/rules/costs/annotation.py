@@ -1,0 +1,29 @@
+from typing import Literal
+
+from extender.cluster.view import View
+from extender.kube.fields import Path
+from extender.kube.pod import Pod
+from extender.rules.base import Cost
+from extender.rules.model import Number
+
+_LIMIT = 1e18
+
+
+class Annotation(Cost):
+    """The number in an annotation of each victim."""
+
+    type: Literal["Annotation"]
+    key: str
+    default: Number = 0
+    """For a victim without the annotation, or whose value is no number."""
+
+    def bound_pod_paths(self) -> set[Path]:
+        return {("metadata", "annotations", self.key)}
+
+    def cost(self, victim: Pod, preemptor: Pod, view: View, index: int) -> float:
+        # Tenants write annotations. If a bad value failed the rule, it would make their pod unevictable.
+        try:
+            value = float(victim.annotations[self.key])
+        except (KeyError, TypeError, ValueError):
+            return self.default
+        return value if abs(value) <= _LIMIT else self.default

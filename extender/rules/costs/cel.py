@@ -1,0 +1,37 @@
+import math
+from functools import cached_property
+from typing import Any, Literal
+
+from extender.cluster.columns import Recent, RuleError
+from extender.cluster.view import View
+from extender.kube.fields import Path
+from extender.kube.pod import Pod
+from extender.rules.base import Cost
+from extender.rules.expression import ExpressionRule
+from extender.rules.programs import VictimNumber
+
+
+class CELCost(ExpressionRule, Cost):
+    """An expression for each victim."""
+
+    type: Literal["CEL"]
+    expression: VictimNumber
+    """CEL on `victim`, `pod`, `node`, `namespaceObject` and `metrics`."""
+
+    @cached_property
+    def _costs(self) -> Recent[Any, float]:
+        return Recent(1024)
+
+    def bound_pod_paths(self) -> set[Path]:
+        return set(self.expression.reads["victim"].paths)
+
+    def cost(self, victim: Pod, preemptor: Pod, view: View, index: int) -> float:
+        metrics = [float(column[0]) for column in self.metrics(view.part([index]))] if self._queries else []
+        placement = (self.of_pod(preemptor, view), view.feature(self.of_node, index), *metrics)
+        fields = self.expression.reads["victim"](victim.raw)
+        cost = self._costs.recall((placement, fields))
+        if cost is None:
+            cost = self._costs.remember((placement, fields), float(self.evaluate(*placement, victim=fields)))
+        if not math.isfinite(cost):
+            raise RuleError("the expression gave an infinite cost")
+        return cost

@@ -1,0 +1,43 @@
+"""What the CEL filter, score and cost share."""
+
+from typing import Any
+
+from extender.cel.expression import Expression
+from extender.cluster.table import Feature
+from extender.cluster.view import View
+from extender.kube.node import Node
+from extender.kube.pod import Pod
+from extender.rules.programs import evaluate
+from extender.rules.prometheus import ReadsMetrics
+
+PodKey = tuple[bytes, bytes]  # The fields read of the pod and of its namespace.
+
+
+class ExpressionRule(ReadsMetrics):
+    """The fields that the expression reads are its cache key, and all that it is given."""
+
+    @property
+    def program(self) -> Expression:
+        program: Expression = vars(self)["expression"]
+        return program
+
+    def features(self) -> list[Feature]:
+        return [self.of_node]
+
+    def queries(self) -> list[str]:
+        paths = self.program.reads["metrics"].paths
+        return sorted(self._scope.query_names if () in paths else {path[0] for path in paths})
+
+    def needs_cluster(self) -> bool:
+        return super().needs_cluster() or bool(self.program.reads["namespaceObject"])
+
+    def of_node(self, node: Node) -> bytes:
+        return self.program.reads["node"](node.raw)
+
+    def of_pod(self, pod: Pod, view: View) -> PodKey:
+        reads = self.program.reads
+        return reads["pod"](pod.raw), reads["namespaceObject"](view.namespace(pod).raw)
+
+    def evaluate(self, pod: PodKey, node: bytes, *metrics: float, **more: bytes) -> Any:
+        objects = {"pod": pod[0], "namespaceObject": pod[1], "node": node, **more}
+        return evaluate(self.program, objects, list(self._queries), metrics)

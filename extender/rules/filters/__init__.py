@@ -1,0 +1,1 @@
+"""Filters that a policy can list."""

@@ -1,0 +1,22 @@
+from typing import Literal
+
+from extender.cluster.columns import Column
+from extender.cluster.view import View
+from extender.kube.pod import Pod
+from extender.rules.base import Filter
+from extender.rules.expression import ExpressionRule, PodKey
+from extender.rules.programs import PlacementCondition
+
+
+class CELFilter(ExpressionRule, Filter):
+    """Refuses a node for which an expression is false."""
+
+    type: Literal["CEL"]
+    expression: PlacementCondition
+    """CEL on `pod`, `node`, `namespaceObject` and `metrics`."""
+
+    def refuse(self, pod: Pod, view: View) -> Column | None:
+        return view.refusals(self.of_node, self._judge, self.of_pod(pod, view), *self.metrics(view))
+
+    def _judge(self, pod: PodKey, node: bytes, *metrics: float) -> str | None:
+        return None if self.evaluate(pod, node, *metrics) else self.reason("node(s) didn't satisfy the expression")

@@ -1,0 +1,72 @@
+from functools import cached_property
+from typing import Literal
+
+from extender.cluster.columns import Array, Column, refuse_where
+from extender.cluster.table import Feature
+from extender.cluster.tally import Count
+from extender.cluster.view import View
+from extender.kube.node import Node
+from extender.kube.pod import Pod
+from extender.kube.taints import Taints
+from extender.rules.base import Filter
+from extender.rules.model import NamedTaint, NamespaceName, Selector
+from extender.rules.ready_pods import ready_pods
+
+
+class NodeAgent(Filter):
+    """Refuses a node until its CNI, mesh or storage agent is Ready there."""
+
+    type: Literal["NodeAgent"]
+    namespace: NamespaceName
+    pod_selector: Selector
+    node_selector: Selector | None = None
+    """The nodes that need the agent. The default is all."""
+    remove_taint: NamedTaint | None = None
+    """A start-up taint to lift once the agent is Ready."""
+
+    @cached_property
+    def _ready(self) -> Count:
+        return ready_pods(self.namespace, self.pod_selector)
+
+    @cached_property
+    def _agents(self) -> list["NodeAgent"]:
+        return [rule for rule in self.policy.filters if isinstance(rule, NodeAgent)]
+
+    @cached_property
+    def _reason(self) -> str:
+        return self.reason(f"node(s) had no Ready agent from namespace {self.namespace}")
+
+    def features(self) -> list[Feature]:
+        return [self._needs_agent, self.start_up_taints]
+
+    def counts(self) -> list[Count]:
+        return [self._ready]
+
+    def refuse(self, pod: Pod, view: View) -> Column | None:
+        # Every agent's pods pass, or two agents could wait for each other.
+        for agent in self._agents:
+            if pod.namespace == agent.namespace and agent.pod_selector.matches(pod.labels):
+                return None
+        return refuse_where(self.waiting(view), self._reason)
+
+    def waiting(self, view: View) -> Array:
+        """Where the agent is needed and not Ready."""
+        waiting: Array = view.count(self._ready, self.namespace) == 0
+        if self.node_selector is not None:
+            waiting &= view.where(self._needs_agent, _is_set, None)
+        return waiting
+
+    def start_up_taints(self, node: Node) -> Taints:
+        if self.remove_taint is None or not self._needs_agent(node):
+            return ()
+        return tuple(filter(self.remove_taint.matches, node.taints))
+
+    def tainted(self, view: View) -> Array:
+        return view.where(self.start_up_taints, _is_set, None)
+
+    def _needs_agent(self, node: Node) -> bool:
+        return self.node_selector is None or self.node_selector.matches(node.labels)
+
+
+def _is_set(_: None, value: object) -> bool:
+    return bool(value)

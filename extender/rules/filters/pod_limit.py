@@ -1,0 +1,86 @@
+from collections.abc import Hashable
+from functools import cached_property
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from extender.cluster import table
+from extender.cluster.columns import Array, Column, RuleError, refuse_where
+from extender.cluster.table import Feature
+from extender.cluster.tally import Amounts, Count, one_of
+from extender.cluster.view import View
+from extender.kube.fields import Path
+from extender.kube.objects import Namespace
+from extender.kube.pod import Pod
+from extender.rules import match
+from extender.rules.base import Filter
+from extender.rules.match import PodMatch
+from extender.rules.model import Duration, LabelKey, Selector
+
+
+class PodLimit(Filter):
+    """At most so many pods on a node, or in a topology domain."""
+
+    type: Literal["PodLimit"]
+    max: Annotated[int, Field(ge=0, le=2**31)]
+    pod_selector: Selector | None = None
+    """The pods to count, in any namespace. The default is those that the rule applies to."""
+    per: Literal["Namespace", "Owner"] | None = None
+    """Count only the pods that share this with the new one."""
+    topology_key: LabelKey | None = None
+    """Count over all nodes with the same value of this label. The default is the node alone."""
+    count: Literal["All", "Starting"] = "All"
+    starting_timeout: Duration = 300
+    """A pod that is still not Ready stops counting as starting after this long."""
+
+    @cached_property
+    def _count(self) -> Count:
+        lasts = self.starting_timeout if self.count == "Starting" else None
+        return Count(self._amounts, lasts, match.reads_namespace(self._membership()))
+
+    @cached_property
+    def _domain(self) -> Feature | None:
+        return table.label(self.topology_key) if self.topology_key else None
+
+    @cached_property
+    def _reason(self) -> str:
+        where = f"were in a {self.topology_key} that had" if self.topology_key else "had"
+        pods = "starting pod(s)" if self.count == "Starting" else "pod(s)"
+        whose = f" of this {self.per.lower()}" if self.per else ""
+        return self.reason(f"node(s) {where} reached the limit of {self.max} {pods}{whose}")
+
+    def features(self) -> list[Feature]:
+        return [self._domain] if self._domain else []
+
+    def counts(self) -> list[Count]:
+        return [self._count]
+
+    def bound_pod_paths(self) -> set[Path]:
+        return match.pod_paths(self._membership())
+
+    def refuse(self, pod: Pod, view: View) -> Column | None:
+        return refuse_where(self._counted(pod, view) >= self.max, self._reason)
+
+    def details(self, pod: Pod, view: View) -> list[str]:
+        return [f"has {count}, the limit is {self.max}" for count in self._counted(pod, view).tolist()]
+
+    def _counted(self, pod: Pod, view: View) -> Array:
+        return view.count(self._count, self._group(pod), self._domain)
+
+    def _membership(self) -> list[PodMatch]:
+        return [*self.policy.exempt, *(self.all_matches if self.pod_selector is None else ())]
+
+    def _group(self, pod: Pod) -> Hashable:
+        if self.per == "Owner":
+            return pod.namespace, pod.owner_uid or pod.uid
+        return pod.namespace if self.per else None
+
+    def _amounts(self, pod: Pod, namespace: Namespace) -> Amounts | None:
+        if pod.terminating or (pod.ready and self.count == "Starting"):
+            return None
+        selector = self.pod_selector
+        try:
+            counted = self.applies(pod, namespace) if selector is None else selector.matches(pod.labels)
+        except RuleError:
+            counted = not self.ignores_failure
+        return one_of(self._group(pod)) if counted and not self.policy.exempts(pod, namespace) else None

@@ -1,0 +1,104 @@
+"""Which pods a rule is about."""
+
+from collections.abc import Callable
+from functools import cached_property, lru_cache
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator
+
+from extender.cel.expression import Expression
+from extender.cluster.columns import RuleError
+from extender.kube.fields import Path
+from extender.kube.objects import Namespace
+from extender.kube.pod import Pod
+from extender.rules.model import Glob, Model, Selector, Text, glob_matcher, suggestion
+from extender.rules.programs import PodCondition, evaluate
+
+_Test = Callable[[Pod, Namespace], object]
+_INDIRECT_OWNERS = {"Deployment": "ReplicaSet", "CronJob": "Job"}
+_OWNERS = ("DaemonSet", "Job", "Node", "ReplicaSet", "ReplicationController", "StatefulSet")
+
+
+def _check_owner_kind(kind: str) -> str:
+    if kind in _INDIRECT_OWNERS:
+        raise ValueError(f"a {kind} owns no pods directly; did you mean {_INDIRECT_OWNERS[kind]}?")
+    if kind not in _OWNERS and (not kind[:1].isupper() or kind.lower().removesuffix("s") in map(str.lower, _OWNERS)):
+        raise ValueError(f"{kind!r} is not a kind{suggestion(kind, _OWNERS)}")
+    return kind
+
+
+@lru_cache(maxsize=1024)
+def _holds(expression: Expression, pod: bytes) -> bool:
+    return bool(evaluate(expression, {"pod": pod}))
+
+
+class PodMatch(Model):
+    """All the keys that are given must hold."""
+
+    namespaces: list[Glob] | None = None
+    namespace_selector: Selector | None = None
+    pod_selector: Selector | None = None
+    annotations: dict[str, Text] | None = None
+    scheduler_names: list[str] | None = None
+    priority_classes: list[str] | None = None
+    owner_kinds: list[Annotated[str, AfterValidator(_check_owner_kind)]] | None = None
+    """Kinds of the pod's direct controller."""
+    expression: PodCondition | None = None
+    """CEL on `pod`."""
+
+    @cached_property
+    def tests(self) -> list[_Test]:
+        """The cheap ones first."""
+        tests: list[_Test] = []
+        if self.namespaces is not None:
+            named = glob_matcher(self.namespaces)
+            tests.append(lambda pod, _: named(pod.namespace))
+        if (kinds := self.owner_kinds) is not None:
+            tests.append(lambda pod, _: pod.owner_kind in kinds)
+        if (schedulers := self.scheduler_names) is not None:
+            tests.append(lambda pod, _: pod.scheduler_name in schedulers)
+        if (classes := self.priority_classes) is not None:
+            tests.append(lambda pod, _: pod.priority_class in classes)
+        if (pods := self.pod_selector) is not None:
+            tests.append(lambda pod, _: pods.matches(pod.labels))
+        if (namespaces := self.namespace_selector) is not None:
+            tests.append(lambda _, namespace: namespaces.matches(namespace.labels))
+        if annotations := self.annotations:
+            tests.append(lambda pod, _: annotations.items() <= pod.annotations.items())
+        if expression := self.expression:
+            tests.append(lambda pod, _: _holds(expression, expression.reads["pod"](pod.raw)))
+        return tests
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, dict) else value
+
+
+PodMatches = Annotated[list[PodMatch], BeforeValidator(_as_list, json_schema_input_type=PodMatch | list[PodMatch])]
+
+
+def any_matches(matches: list[PodMatch], pod: Pod, namespace: Namespace) -> bool:
+    """Raises RuleError only if the answer depends on an expression that failed."""
+    failure = None
+    for match in matches:
+        try:
+            for test in match.tests:
+                if not test(pod, namespace):
+                    break
+            else:
+                return True
+        except RuleError as error:
+            failure = error
+    if failure:
+        raise failure
+    return False
+
+
+def pod_paths(matches: list[PodMatch]) -> set[Path]:
+    """What the matches read of a pod's JSON, beyond its record."""
+    paths: set[Path] = {("metadata", "annotations", key) for match in matches for key in match.annotations or ()}
+    return paths.union(*(match.expression.reads["pod"].paths for match in matches if match.expression))
+
+
+def reads_namespace(matches: list[PodMatch]) -> bool:
+    return any(match.namespace_selector is not None for match in matches)

@@ -1,0 +1,75 @@
+"""The `prometheus` section, and what the rules that read it share."""
+
+from functools import cached_property
+from typing import Annotated, Self
+
+import numpy as np
+from pydantic import AfterValidator, Field, model_validator
+
+from extender.cluster.columns import Array
+from extender.cluster.tally import Count, one_of
+from extender.cluster.view import View
+from extender.rules.base import Rule
+from extender.rules.model import Duration, Model, Number
+from extender.rules.programs import check_query_name
+
+
+class Query(Model):
+    query: Annotated[str, Field(min_length=1)]
+    """PromQL that gives one series for each node."""
+    node_label: str = "node"
+    """The label that holds the node's name or address, with or without a port."""
+    per_recent_pod: Number = 0
+    """Added for each pod bound too recently to show in the value."""
+    recent_for: Duration = 60
+
+    @cached_property
+    def recent(self) -> Count:
+        return Count(lambda pod, _: one_of(None), lasts=self.recent_for)
+
+
+class Prometheus(Model):
+    url: Annotated[str, Field(pattern=r"^https?://[^\s/]+(/\S*)?$")] = ""
+    bearer_token_file: str | None = None
+    ca_file: str | None = None
+    interval: Duration = 15
+    max_age: Duration = 120
+    """Older values count as missing."""
+    queries: dict[str, Query] = {}
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.queries and not self.url:
+            raise ValueError("queries need a url")
+        if not 0 < self.interval <= self.max_age:
+            raise ValueError("interval must be above zero, and no longer than maxAge")
+        return self
+
+
+class ReadsMetrics(Rule):
+    @cached_property
+    def _queries(self) -> dict[str, Query]:
+        return {name: self.policy.prometheus.queries[name] for name in self.queries()}
+
+    def counts(self) -> list[Count]:
+        return [query.recent for query in self._queries.values() if query.per_recent_pod]
+
+    def metrics(self, view: View) -> list[Array]:
+        """A column for each of `queries()`, with NaN where there is no fresh value."""
+        return [
+            view.metric(name) + query.per_recent_pod * view.count(query.recent)
+            if query.per_recent_pod
+            else view.metric(name)
+            for name, query in self._queries.items()
+        ]
+
+
+class ReadsOneMetric(ReadsMetrics):
+    metric: Annotated[str, AfterValidator(check_query_name)]
+    """A name in prometheus.queries."""
+
+    def queries(self) -> list[str]:
+        return [self.metric]
+
+    def failure(self, values: Array) -> str:
+        return f"the query {self.metric} has no fresh value for the node" if np.isnan(values).any() else ""

@@ -1,0 +1,43 @@
+"""Pods that preemption must spare."""
+
+import math
+from typing import Literal
+
+from extender.kube.fields import Path
+from extender.kube.objects import PriorityClass
+from extender.kube.pod import SYSTEM_CRITICAL, Pod
+from extender.rules import match
+from extender.rules.base import MatchedRule
+from extender.rules.model import Duration
+
+
+class Protection(MatchedRule):
+    """Spares the victims that it matches."""
+
+    phase = "protect"
+
+    type: Literal["Protection"] = "Protection"
+    min_runtime: Duration | None = None
+    """It ends once the victim has run this long. The default is never."""
+    below_priority: int = SYSTEM_CRITICAL
+    """It holds against preemptors below this priority."""
+
+    def bound_pod_paths(self) -> set[Path]:
+        return match.pod_paths(self.all_matches)
+
+    def needs_cluster(self) -> bool:
+        return True
+
+    def in_force(self, victim: Pod, preemptor: Pod, now: float) -> bool:
+        if preemptor.priority >= self.below_priority:
+            return False
+        return self.min_runtime is None or now < (victim.started or victim.placed or now) + self.min_runtime
+
+
+def tolerates_preemption(victim: Pod, priority_class: PriorityClass, preemptor: Pod, now: float) -> bool:
+    """As the PreemptionToleration plugin of scheduler-plugins decides it."""
+    if preemptor.priority >= priority_class.minimum_preemptable_priority:
+        return False
+    # The plugin spares a pod without a PodScheduled condition for ever; its start time serves as well.
+    since = victim.scheduled or victim.started or math.inf
+    return priority_class.toleration_seconds < 0 or now < since + priority_class.toleration_seconds

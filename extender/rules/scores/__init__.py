@@ -1,0 +1,1 @@
+"""Scores that a policy can list."""

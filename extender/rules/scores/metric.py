@@ -1,0 +1,29 @@
+from typing import Literal, Self
+
+from pydantic import model_validator
+
+from extender.cluster.columns import Column
+from extender.cluster.view import View
+from extender.kube.pod import Pod
+from extender.rules.base import Score
+from extender.rules.model import Number
+from extender.rules.prometheus import ReadsOneMetric
+
+
+class MetricScore(ReadsOneMetric, Score):
+    """Scores a node's value from Prometheus, on a line from `worst` to `best`."""
+
+    type: Literal["Metric"]
+    best: Number
+    worst: Number
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.best == self.worst:
+            raise ValueError("best and worst must differ")
+        return self
+
+    def score(self, pod: Pod, view: View) -> Column:
+        (values,) = self.metrics(view)
+        scores = 100 * (values - self.worst) / (self.best - self.worst)
+        return Column(scores.clip(0, 100), failure=self.failure(values))

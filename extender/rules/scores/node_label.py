@@ -1,0 +1,32 @@
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from extender.cluster import table
+from extender.cluster.columns import Column
+from extender.cluster.table import Feature
+from extender.cluster.view import View
+from extender.kube.pod import Pod
+from extender.rules.base import Score
+from extender.rules.model import LabelKey, LabelValue, Number
+
+_Points = Annotated[Number, Field(ge=0, le=100)]
+
+
+class NodeLabel(Score):
+    """Scores a node by the value of one label."""
+
+    type: Literal["NodeLabel"]
+    label: LabelKey
+    values: dict[LabelValue, _Points]
+    default: _Points = 0
+    """For any other value, or none."""
+
+    def features(self) -> list[Feature]:
+        return [table.label(self.label)]
+
+    def score(self, pod: Pod, view: View) -> Column:
+        return view.numbers(table.label(self.label), self._judge, None)
+
+    def _judge(self, _: None, value: str | None) -> float:
+        return self.default if value is None else self.values.get(value, self.default)

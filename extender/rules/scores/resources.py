@@ -1,0 +1,41 @@
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import Field
+
+from extender.cluster import table
+from extender.cluster.columns import Column
+from extender.cluster.table import Feature
+from extender.cluster.view import View
+from extender.kube.pod import Pod
+from extender.kube.resources import SCORED
+from extender.rules.base import Score
+from extender.rules.model import LabelKey, Weight
+
+
+class Resources(Score):
+    """The scheduler's own formula, but not cut to whole numbers, which would hide a small pod on a large node."""
+
+    type: Literal["Resources"]
+    strategy: Literal["LeastAllocated", "MostAllocated"] = "LeastAllocated"
+    resources: Annotated[dict[LabelKey, Weight], Field(min_length=1)] = {"cpu": 1, "memory": 1}
+    """Weights by resource name."""
+
+    def features(self) -> list[Feature]:
+        return [table.allocatable(resource) for resource in self.resources]
+
+    def score(self, pod: Pod, view: View) -> Column:
+        used, weights = np.zeros(len(view)), np.zeros(len(view))
+        for resource, weight in self.resources.items():
+            counted_as = SCORED.get(resource, resource)
+            request = pod.requests.totals.get(counted_as, 0)
+            if not request and resource not in ("cpu", "memory", "ephemeral-storage"):
+                continue
+            allocatable = view.allocatable(resource)
+            # A node without the resource adds nothing to either sum.
+            used += np.minimum(view.requested(counted_as) + float(request), allocatable) * (
+                weight / np.maximum(allocatable, 1)
+            )
+            weights += (allocatable > 0) * weight
+        wanted = used if self.strategy == "MostAllocated" else weights - used
+        return Column(100 * wanted / np.maximum(weights, 1e-300))

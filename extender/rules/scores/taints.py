@@ -1,0 +1,32 @@
+from typing import Literal
+
+import numpy as np
+
+from extender.cluster.columns import Column
+from extender.cluster.table import Feature
+from extender.cluster.view import View
+from extender.kube.node import Node
+from extender.kube.pod import Pod
+from extender.kube.taints import Taints, Tolerations, tolerated
+from extender.rules.base import Score
+
+
+class TaintsScore(Score):
+    """Prefers nodes with fewer untolerated PreferNoSchedule taints."""
+
+    type: Literal["Taints"]
+
+    def features(self) -> list[Feature]:
+        return [_soft_taints]
+
+    def score(self, pod: Pod, view: View) -> Column:
+        counts = view.numbers(_soft_taints, _untolerated, pod.tolerations).values
+        return Column(100 - np.floor(100 * counts / counts.max(initial=1)))
+
+
+def _soft_taints(node: Node) -> Taints:
+    return tuple(taint for taint in node.taints if taint.effect == "PreferNoSchedule")
+
+
+def _untolerated(tolerations: Tolerations, taints: Taints) -> int:
+    return sum(not tolerated(taint, tolerations) for taint in taints)
