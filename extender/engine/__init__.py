@@ -1,0 +1,1 @@
+"""Decisions: one code path for serving, explaining, testing and comparing. Nothing here waits."""

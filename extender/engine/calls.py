@@ -1,0 +1,147 @@
+"""Reading the scheduler's calls. Parts that are only passed on, or parsed by others, stay as bytes."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated, NamedTuple
+
+import msgspec
+from msgspec import Raw, Struct, field
+
+from extender.cluster.state import Cluster
+from extender.engine.offer import Offer
+from extender.engine.preemption import Proposal
+from extender.kube.manifests import pod_from_manifest
+from extender.kube.meta import NULL, UNREADABLE, describe
+from extender.kube.pod import Pod, parse_pod
+
+MAX_NODES = 100_000
+_NOT_TOO_MANY = msgspec.Meta(max_length=MAX_NODES)
+_Names = Annotated[list[str], _NOT_TOO_MANY]
+
+
+class InvalidCall(Exception):
+    pass
+
+
+class NodesCall(NamedTuple):
+    """Filter or prioritize."""
+
+    pod: Pod
+    offer: Offer
+    nodes: list[Raw] | None  # If they came whole.
+
+
+class Binding(NamedTuple):
+    namespace: str
+    name: str
+    uid: str
+    node: str
+
+
+class _NodeList(Struct):
+    items: Annotated[list[Raw], _NOT_TOO_MANY] | None = None
+
+
+class _Args(Struct, rename="pascal"):
+    pod: Raw = NULL
+    nodes: _NodeList | None = None
+    node_names: _Names | None = None
+    # As old schedulers, and the tutorials written for them, spell the keys.
+    old_pod: Raw = field(default=NULL, name="pod")
+    old_nodes: _NodeList | None = field(default=None, name="nodes")
+    old_node_names: _Names | None = field(default=None, name="nodenames")
+
+
+class _MetaPod(Struct):
+    uid: str = field(name="UID")
+
+
+class _Victims(Struct):
+    pods: list[Raw] | None = field(default=None, name="Pods")
+    violations: int = field(default=0, name="NumPDBViolations")
+
+
+class _MetaVictims(Struct):
+    pods: list[_MetaPod] | None = field(default=None, name="Pods")
+    violations: int = field(default=0, name="NumPDBViolations")
+
+
+class _PreemptArgs(Struct, rename="pascal"):
+    pod: Raw = NULL
+    node_name_to_victims: dict[str, _Victims | None] | None = None
+    node_name_to_meta_victims: dict[str, _MetaVictims | None] | None = None
+
+
+class _BindArgs(Struct, rename="pascal"):
+    pod_name: str
+    pod_namespace: str
+    node: str
+    uid: str = field(name="PodUID")
+
+
+_decode_args = msgspec.json.Decoder(_Args).decode
+_NAME = re.compile(r"[A-Za-z0-9][-A-Za-z0-9_.:]{0,252}")
+
+
+@contextmanager
+def _reading(what: str) -> Iterator[None]:
+    try:
+        yield
+    except UNREADABLE as error:
+        raise InvalidCall(f"cannot read {what}: {describe(error)}") from None
+
+
+def _pod(raw: Raw) -> Pod:
+    if raw == NULL:
+        raise InvalidCall("the call has no Pod")
+    with _reading("the pod"):
+        return parse_pod(raw)
+
+
+def read_nodes_call(body: bytes, cluster: Cluster) -> NodesCall:
+    with _reading("the call"):
+        args = _decode_args(body)
+        pod = _pod(args.old_pod if args.pod == NULL else args.pod)
+        names = args.old_node_names if args.node_names is None else args.node_names
+        nodes = args.nodes or args.old_nodes
+        if nodes and (nodes.items or names is None):
+            return NodesCall(pod, Offer.of_nodes(cluster, nodes.items or []), nodes.items or [])
+        if names is None:
+            raise InvalidCall("the call has neither Nodes nor NodeNames")
+        return NodesCall(pod, Offer.of_names(cluster, names), None)
+
+
+def read_preempt_call(body: bytes) -> tuple[Pod, dict[str, Proposal]]:
+    with _reading("the call"):
+        args = msgspec.json.decode(body, type=_PreemptArgs)
+    pod = _pod(args.pod)
+    if args.node_name_to_victims is None and args.node_name_to_meta_victims is None:
+        raise InvalidCall("the call has neither NodeNameToVictims nor NodeNameToMetaVictims")
+    proposals = {}
+    for node, meta in (args.node_name_to_meta_victims or {}).items():
+        proposals[node] = Proposal([each.uid for each in meta.pods or ()], meta.violations) if meta else Proposal([])
+    for node, whole in (args.node_name_to_victims or {}).items():
+        proposals[node] = Proposal(list(map(_victim, whole.pods or ())), whole.violations) if whole else Proposal([])
+    return pod, proposals
+
+
+def _victim(raw: Raw) -> Pod | str:
+    try:
+        return parse_pod(raw)
+    except UNREADABLE:
+        return ""  # No pod has this UID, so it costs its node and not the call.
+
+
+def read_explain_call(body: bytes, cluster: Cluster) -> Pod:
+    with _reading("the pod"):
+        return pod_from_manifest(body, cluster.priority_classes)
+
+
+def read_bind_call(body: bytes) -> Binding:
+    with _reading("the call"):
+        args = msgspec.json.decode(body, type=_BindArgs)
+    for key, value in (("PodName", args.pod_name), ("PodNamespace", args.pod_namespace), ("Node", args.node)):
+        if not _NAME.fullmatch(value):
+            raise InvalidCall(f"{key} is not a name: {value!r:.300}")
+    return Binding(args.pod_namespace, args.pod_name, args.uid or f"{args.pod_namespace}/{args.pod_name}", args.node)

@@ -1,0 +1,74 @@
+"""Why each node passes or fails for a pod, rule by rule."""
+
+import math
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from extender.cluster.columns import FAILED
+from extender.cluster.view import View
+from extender.engine.filtering import judge
+from extender.engine.scoring import Scores
+from extender.engine.stats import UNRECORDED
+from extender.kube.pod import Pod
+from extender.policy.schema import Policy
+
+
+def explain(policy: Policy, pod: Pod, view: View, scheduler_names: Collection[str]) -> dict[str, Any]:
+    """The JSON of `extender explain`."""
+    names = view.names()
+    nodes: list[dict[str, Any]] = [{"refusals": []} for _ in names]
+    passing, passing_built_in = np.ones(len(view), bool), np.ones(len(view), bool)
+    for rule, column in judge(policy, pod, view, UNRECORDED):
+        refused = column.values.nonzero()[0]
+        if not rule.audit:
+            passing[refused] = False
+        if rule.built_in:
+            passing_built_in[refused] = False
+        details = rule.details(pod, view.part(refused)) or [""] * len(refused)
+        for index, code, detail in zip(refused.tolist(), column.values[refused].tolist(), details, strict=True):
+            refusal = {"rule": rule.name, "reason": column.reasons[code], "mode": rule.effective_mode}
+            if detail := column.failure if code == FAILED else detail:
+                refusal["detail"] = detail
+            nodes[index]["refusals"].append(refusal)
+
+    fitting = passing.nonzero()[0].tolist()
+    scores = Scores(policy, pod, view.part(passing), UNRECORDED)
+    by_rule = {name: values.round(2).tolist() for name, values in scores.by_rule.items()}
+    for place, (index, final) in enumerate(zip(fitting, scores.final.tolist(), strict=True)):
+        own = {name: values[place] for name, values in by_rule.items() if not math.isnan(values[place])}
+        nodes[index] |= {"scores": own, "score": final}
+    top = scores.final.max(initial=0)
+
+    notes = _notes(policy, pod, view, scheduler_names)
+    if not fitting and passing_built_in.any():
+        notes.append("Only the extender refuses it. Autoscalers do not ask the extender, so they will add no node.")
+    return {
+        "pod": str(pod),
+        "fits": sorted(names[index] for index in fitting),
+        "best": sorted(names[index] for index in fitting if nodes[index]["score"] == top),
+        "nodes": dict(sorted(zip(names, nodes, strict=True), key=lambda each: each[0])),
+        "notes": notes,
+    }
+
+
+def _notes(policy: Policy, pod: Pod, view: View, scheduler_names: Collection[str]) -> list[str]:
+    notes = []
+    if pod.node_name:
+        notes.append(f"It is already bound to {pod.node_name}. This is how it would fare if it were placed again.")
+    if pod.gated:
+        notes.append("It has scheduling gates. No scheduler looks at it until they are removed.")
+    if pod.scheduler_name not in (scheduler_names or ["default-scheduler"]):
+        notes.append(
+            f"It is meant for another scheduler, {pod.scheduler_name}. The policy holds only if that calls the extender."
+        )
+    if pod.unchecked:
+        notes.append(f"Not checked here, but by the scheduler: {', '.join(pod.unchecked)}.")
+    if policy.filters and policy.exempts(pod, view.namespace(pod)):
+        notes.append("It is exempt, so only the built-in filters apply.")
+    elif relaxed := [
+        rule.name for rule in policy.filters if rule.relax_after is not None and view.waited(pod) >= rule.relax_after
+    ]:
+        notes.append(f"It has waited past the relaxAfter of: {', '.join(relaxed)}.")
+    return notes

@@ -1,0 +1,93 @@
+"""Running a policy's filters over a view."""
+
+from collections.abc import Iterator
+from time import perf_counter
+from typing import NamedTuple
+
+import numpy as np
+
+from extender.cluster.columns import FAILED, PASSED, Array, Column, RuleError
+from extender.cluster.view import View
+from extender.engine.stats import Stats
+from extender.kube.objects import Namespace
+from extender.kube.pod import Pod
+from extender.policy.schema import Policy
+from extender.rules.base import Filter
+
+
+class Refusal(NamedTuple):
+    rule: Filter
+    nodes: Array  # Those that it refuses and no earlier enforced rule has.
+    column: Column
+
+
+class Verdict:
+    """Which nodes of a view pass, and the first reason against each of the others."""
+
+    def __init__(self, policy: Policy, pod: Pod, view: View, stats: Stats) -> None:
+        self.passing = np.ones(len(view), bool)
+        self.enforced: list[Refusal] = []
+        self.audited: list[Refusal] = []
+        for rule, column in judge(policy, pod, view, stats):
+            nodes = np.logical_and(column.values, self.passing)
+            if count := np.count_nonzero(nodes):
+                stats.of(rule).refused[rule.effective_mode] += count
+                if rule.audit:
+                    self.audited.append(Refusal(rule, nodes, column))
+                else:
+                    self.enforced.append(Refusal(rule, nodes, column))
+                    self.passing ^= nodes
+
+    def reason(self, index: int) -> str:
+        return next(str(column.reasons[column.values[index]]) for _, nodes, column in self.enforced if nodes[index])
+
+    def blockers(self) -> list[Refusal]:
+        """The refusals that leave the pod without a node or, where those in Audit would, these."""
+        if not np.count_nonzero(self.passing):
+            return self.enforced
+        if self.audited and not (self.passing & ~np.any([each.nodes for each in self.audited], axis=0)).any():
+            return [each._replace(nodes=nodes) for each in self.audited if (nodes := each.nodes & self.passing).any()]
+        return []
+
+
+def summarize(refusals: list[Refusal]) -> str:
+    """As the scheduler does in its event."""
+    return ", ".join(
+        f"{count} {column.reasons[code]}"
+        for _, nodes, column in refusals
+        for code, count in enumerate(np.bincount(column.values[nodes]).tolist())
+        if count
+    )
+
+
+def judge(policy: Policy, pod: Pod, view: View, stats: Stats) -> Iterator[tuple[Filter, Column]]:
+    """Each filter that may refuse some node, with its codes once its failurePolicy is applied."""
+    namespace = view.namespace(pod)
+    exempt = policy.exempts(pod, namespace)
+    for rule in policy.all_filters:
+        if exempt and not rule.built_in:
+            return
+        started = perf_counter()
+        column = _column(rule, pod, namespace, view)
+        if column and column.failure and (failed := column.values == FAILED).any():
+            stats.of(rule).failed(rule, column.failure)
+            if rule.ignores_failure:
+                column = Column(np.where(failed, PASSED, column.values), column.reasons)
+            else:
+                reason = f"node(s) could not be checked (rule {rule.name})"
+                column = Column(column.values, ["", reason, *column.reasons[2:]], column.failure)
+        stats.of(rule).observe(perf_counter() - started)
+        if column:
+            yield rule, column
+
+
+def _column(rule: Filter, pod: Pod, namespace: Namespace, view: View) -> Column | None:
+    relaxed = rule.relax_after is not None and view.waited(pod) >= rule.relax_after
+    try:
+        if not rule.applies(pod, namespace):
+            return rule.refuse_other(pod, view)
+    except RuleError as error:
+        if relaxed:
+            return rule.refuse_other(pod, view)
+        return Column(np.full(len(view), FAILED), ("", ""), str(error))
+    return None if relaxed else rule.refuse(pod, view)

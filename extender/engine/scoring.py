@@ -1,0 +1,58 @@
+"""Running a policy's scores over a view, and fitting the result to the protocol's 0..10."""
+
+from time import perf_counter
+
+import numpy as np
+
+from extender.cluster.columns import Array, Column, RuleError
+from extender.cluster.view import View
+from extender.engine.stats import Stats
+from extender.kube.pod import Pod
+from extender.policy.schema import Policy
+
+MAX_SCORE = 10
+_ROUNDING = 1e-10  # Means closer than this differ only by floating-point error.
+
+
+class Scores:
+    def __init__(self, policy: Policy, pod: Pod, view: View, stats: Stats) -> None:
+        self.by_rule: dict[str, Array] = {}  # NaN where a failure was ignored.
+        total = np.zeros(len(view))
+        weights: Array | float = 0.0
+        namespace = view.namespace(pod)
+        for rule in policy.scores:
+            started = perf_counter()
+            try:
+                if not rule.applies(pod, namespace):
+                    continue
+                column = rule.score(pod, view)
+            except RuleError as error:
+                column = Column(np.full(len(view), np.nan), failure=str(error))
+            values = self.by_rule[rule.name] = column.values
+            weight: Array | float = rule.weight
+            if column.failure and (failed := np.isnan(values)).any():
+                stats.of(rule).failed(rule, column.failure)
+                values = np.where(failed, 0, values)
+                if rule.ignores_failure:
+                    weight = ~failed * rule.weight
+                else:
+                    self.by_rule[rule.name] = values
+            if not rule.audit:
+                total += values * weight
+                weights = weights + weight
+            stats.of(rule).observe(perf_counter() - started)
+        self.mean: Array = total / np.maximum(weights, 1e-300)
+        self.final = _relative(self.mean) if policy.score_scale == "Relative" else _absolute(self.mean)
+
+
+def _absolute(means: Array) -> Array:
+    return (means / 10 + (0.5 + _ROUNDING)).astype(np.intp)
+
+
+def _relative(means: Array) -> Array:
+    low, high = means.min(initial=100), means.max(initial=0)
+    if high - low <= _ROUNDING:
+        return np.zeros(len(means), np.intp)
+    # Rounding down leaves the top step to the highest alone.
+    steps: Array = ((means - (low - _ROUNDING)) * (MAX_SCORE / (high - low))).astype(np.intp)
+    return np.minimum(steps, MAX_SCORE) if high - low < 1e-8 else steps

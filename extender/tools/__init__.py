@@ -1,0 +1,1 @@
+"""What the operator's commands do. All of them decide with the engine that serves."""
