@@ -1,0 +1,59 @@
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+
+from extender.cli._options import FILE, address, duration, size, source_options
+
+
+@click.command("serve", context_settings={"show_default": True})
+@click.option("--policy", type=FILE, help="Reloaded when it changes, and on SIGHUP. [default: a built-in policy]")
+@source_options
+@click.option("--listen", type=address, default="127.0.0.1:8888", metavar="HOST:PORT", help="For all routes.")
+@click.option("--metrics-listen", type=address, metavar="HOST:PORT", help="Also serve health and metrics alone.")
+@click.option("--tls-cert", type=FILE, help="The server's certificate. All three are reloaded when they change.")
+@click.option("--tls-key", type=FILE, help="Its key.")
+@click.option("--client-ca", type=FILE, help="Admit only clients with a certificate from this authority.")
+@click.option("--allow-unauthenticated", is_flag=True, help="Listen beyond loopback without --client-ca.")
+@click.option("--record", type=FILE, help="Append calls and replies, for replay and diff.")
+@click.option("--record-max-size", type=size, default="1Gi", metavar="SIZE", help="Recording stops at this size.")
+@click.option("--max-staleness", type=duration, default="5m", metavar="DURATION", help="Past it, /readyz fails.")
+@click.option(
+    "--scheduler-name", "scheduler_names", metavar="NAME", multiple=True, help="Wake only its pods. Repeatable."
+)
+@click.option("--log-format", type=click.Choice(["text", "json"]), default="text", help="Logs go to stderr.")
+def command(
+    kubeconfig: Path | None,
+    context: str | None,
+    snapshots: tuple[Path, ...],
+    example: bool,
+    no_cluster: bool,
+    log_format: str,
+    **settings: Any,
+) -> None:
+    """Answer kube-scheduler's filter, prioritize, preempt and bind calls.
+
+    \b
+    Examples:
+      extender serve --example
+      extender serve --policy policy.yaml --kubeconfig ~/.kube/config
+      extender serve --policy policy.yaml --snapshot cluster.json --record calls.jsonl
+    """
+    import uvloop
+
+    from extender.logs import log_for_server
+    from extender.server.run import Settings, serve
+    from extender.sources.choice import SourceChoice
+
+    log_for_server(log_format)
+    source = SourceChoice(
+        kubeconfig=kubeconfig, context=context, snapshots=snapshots, example=example, no_cluster=no_cluster
+    )
+    on_ready = _print_example_call if example else lambda url: None
+    raise SystemExit(uvloop.run(serve(Settings(source=source, **settings), on_ready)))
+
+
+def _print_example_call(url: str) -> None:
+    call = {"Pod": {"metadata": {"name": "web", "namespace": "shop"}}, "NodeNames": ["general-1", "gpu-1", "new-1"]}
+    click.echo(f"\nAsk it where a pod may go:\n\n  curl -s {url}/filter -d '{json.dumps(call)}'\n")

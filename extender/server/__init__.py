@@ -1,0 +1,1 @@
+"""The HTTP service and what keeps it running."""

@@ -1,0 +1,171 @@
+"""The routes. A handler decodes, calls the engine and encodes."""
+
+import logging
+from collections.abc import Awaitable, Callable
+from time import perf_counter
+
+import orjson
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+
+from extender.engine import calls
+from extender.engine.calls import InvalidCall, NodesCall
+from extender.errors import ExtenderError
+from extender.server import replies
+from extender.server.metrics import registry
+from extender.server.service import Service
+from extender.sources.base import SourceError
+
+log = logging.getLogger(__name__)
+
+MAX_BODY = 256 << 20  # 5,000 full nodes take 30 to 100 MB.
+_JSON = {"Content-Type": "application/json"}
+
+Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
+
+
+class TooLarge(InvalidCall):
+    pass
+
+
+class Undecided(Exception):
+    """A valid call that has no answer."""
+
+
+def monitoring_app(service: Service) -> web.Application:
+    """Health and metrics: safe to expose, since it decides nothing and names no pod."""
+    collectors = registry(service)
+
+    async def healthz(request: web.Request) -> web.Response:
+        return web.Response(text="ok\n")
+
+    async def readyz(request: web.Request) -> web.Response:
+        cause = service.source.unready()
+        return web.Response(text=f"{cause or 'ok'}\n", status=503 if cause else 200)
+
+    async def metrics(request: web.Request) -> web.Response:
+        return web.Response(body=generate_latest(collectors), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
+
+    app = web.Application()
+    app.add_routes([web.get("/healthz", healthz), web.get("/readyz", readyz), web.get("/metrics", metrics)])
+    return app
+
+
+def full_app(service: Service) -> web.Application:
+    routes = _Routes(service)
+    app = monitoring_app(service)
+    app.add_routes(
+        [
+            web.post("/filter", routes.verb("filter", routes.filter, replies.error)),
+            web.post("/prioritize", routes.verb("prioritize", routes.prioritize, lambda _: b"[]")),
+            # A veto, not an error: after an error, a scheduler with `ignorable` evicts its own victims.
+            web.post("/preempt", routes.verb("preempt", routes.preempt, lambda _: replies.preempted(None))),
+            web.post("/bind", routes.verb("bind", routes.bind, replies.error)),
+            web.get("/explain/{namespace}/{name}", routes.explain),
+            web.post("/explain", routes.explain),
+        ]
+    )
+    return app
+
+
+class _Routes:
+    def __init__(self, service: Service) -> None:
+        self._service, self._engine, self._source = service, service.engine, service.source
+
+    def verb(self, name: str, decide: Callable[[bytes], Awaitable[bytes]], give_up: Callable[[str], bytes]) -> Handler:
+        service = self._service
+
+        async def handle(request: web.Request) -> web.StreamResponse:
+            started = perf_counter()
+            status, result, body = 200, "success", b""
+            try:
+                body = await _read(request)
+                reply = await decide(body)
+            except InvalidCall as error:
+                status, result, reply = _status(error), "invalid", replies.error(str(error))
+            except Undecided as error:
+                result, reply = "error", give_up(str(error))
+            except Exception as error:
+                log.exception("internal error", extra={"verb": name})
+                result, reply = "error", give_up(f"internal error in the extender: {type(error).__name__}")
+            response = web.Response(body=reply, status=status, headers=_JSON)
+            try:
+                await response.prepare(request)
+                await response.write_eof()
+            except ConnectionError:
+                result = "error" if status == 200 else result
+            seconds = perf_counter() - started
+            service.durations[name, result].observe(seconds)
+            if service.recorder and status == 200:
+                service.recorder.add(name, body, reply, seconds)
+            return response
+
+        return handle
+
+    async def filter(self, body: bytes) -> bytes:
+        call = self._nodes_call(body)
+        return replies.filtered(call, self._engine.filter(call.pod, call.offer))
+
+    async def prioritize(self, body: bytes) -> bytes:
+        call = self._nodes_call(body)
+        return replies.prioritized(call.offer, self._engine.prioritize(call.pod, call.offer))
+
+    async def preempt(self, body: bytes) -> bytes:
+        pod, proposals = calls.read_preempt_call(body)
+        self._require_sync()
+        return replies.preempted(self._engine.preempt(pod, proposals))
+
+    async def bind(self, body: bytes) -> bytes:
+        binding = calls.read_bind_call(body)
+        self._require_sync()
+        if error := await self._service.binder.bind(binding):
+            raise Undecided(error)
+        return replies.error("")
+
+    async def explain(self, request: web.Request) -> web.Response:
+        try:
+            self._require_sync()
+            if request.method == "POST":
+                pod = calls.read_explain_call(await _read(request), self._engine.cluster)
+            elif found := await self._source.fetch_pod(request.match_info["namespace"], request.match_info["name"]):
+                pod = found
+            else:
+                return _error(404, "there is no pod {namespace}/{name}".format_map(request.match_info))
+        except InvalidCall as error:
+            return _error(_status(error), str(error))
+        except (Undecided, SourceError, ExtenderError) as error:
+            return _error(503, str(error))
+        return web.Response(body=orjson.dumps(self._engine.explain(pod)), headers=_JSON)
+
+    def _nodes_call(self, body: bytes) -> NodesCall:
+        call = calls.read_nodes_call(body, self._engine.cluster)
+        self._require_sync()
+        if call.nodes is None and not self._source.has_cluster:
+            raise Undecided("the extender runs with --no-cluster and needs whole nodes: set nodeCacheCapable: false")
+        return call
+
+    def _require_sync(self) -> None:
+        if not self._source.synced.is_set():
+            raise Undecided("the extender has not finished its first sync with the cluster")
+
+
+async def _read(request: web.Request) -> bytes:
+    chunks, size = [], 0
+    try:
+        while max(size, request.content_length or 0) <= MAX_BODY:
+            if request.content.at_eof():
+                return b"".join(chunks)
+            chunks.append(await request.content.readany())
+            size += len(chunks[-1])
+    except (ConnectionError, HttpProcessingError, web.RequestPayloadError) as error:
+        raise InvalidCall(f"cannot read the body: {error}") from None
+    raise TooLarge(f"the body is larger than {MAX_BODY >> 20} MiB")
+
+
+def _status(error: InvalidCall) -> int:
+    return 413 if isinstance(error, TooLarge) else 400
+
+
+def _error(status: int, cause: str) -> web.Response:
+    return web.Response(body=replies.error(cause), status=status, headers=_JSON)

@@ -1,0 +1,125 @@
+"""The service's counters as Prometheus metrics. Every series exists from the start, so rate() sees its first event."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import accumulate
+
+from prometheus_client import CollectorRegistry, GCCollector, PlatformCollector, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
+
+from extender import __version__
+from extender.engine.preemption import OUTCOMES
+from extender.engine.stats import Histogram
+from extender.server.service import Service
+from extender.sources import binder
+from extender.sources.kinds import KINDS
+
+Series = Mapping[tuple[str, ...], float]
+_MODES = ("Enforce", "Audit")
+_WRITES = ("success", "error")
+
+
+def registry(service: Service) -> CollectorRegistry:
+    collectors = CollectorRegistry()
+    collectors.register(_ServiceCollector(service))
+    for standard in (ProcessCollector, PlatformCollector, GCCollector):
+        standard(registry=collectors)
+    return collectors
+
+
+class _ServiceCollector(Collector):
+    def __init__(self, service: Service) -> None:
+        self._service, self._engine = service, service.engine
+
+    def collect(self) -> Iterator[Metric]:
+        yield from self._calls()
+        yield from self._rules()
+        yield from self._state()
+
+    def _calls(self) -> Iterator[Metric]:
+        service = self._service
+        yield _histogram(
+            "request_duration_seconds",
+            "Time from reading a call's body to writing its reply.",
+            ["verb", "result"],
+            service.durations.items(),
+        )
+        yield _histogram("event_loop_lag_seconds", "How late a timer fires.", [], [((), service.lag)])
+        for name, text, label, values, counts in (
+            (
+                "preemption_candidates",
+                "Nodes offered for preemption.",
+                "outcome",
+                OUTCOMES,
+                self._engine.stats.candidates,
+            ),
+            ("binds", "Bind calls.", "result", binder.RESULTS, service.binder.results),
+            ("policy_reloads", "Attempts to reload the policy.", "result", _WRITES, service.reloads),
+            ("wakeups", "Attempts to wake a waiting pod.", "result", _WRITES, service.wakeups),
+            ("taint_removals", "Attempts to lift start-up taints.", "result", _WRITES, service.taint_removals),
+        ):
+            yield _counter(name, text, [label], {(value,): counts[value] for value in values})
+
+    def _rules(self) -> Iterator[Metric]:
+        policy, stats = self._engine.policy, self._engine.stats
+        yield _histogram(
+            "rule_duration_seconds", "Time in one rule in one call.", ["phase", "rule"], stats.rules.items()
+        )
+        errors: Series = {key: each.errors for key, each in stats.rules.items()}
+        yield _counter("rule_errors", "Times that a rule could not be evaluated.", ["phase", "rule"], errors)
+        for name, text, rules in (
+            ("nodes_refused", "Nodes that a filter was the first to refuse.", policy.all_filters),
+            ("victims_protected", "Proposed victims that a protection covered.", policy.preemption.protect),
+        ):
+            refused: Series = {(rule.name, mode): stats.of(rule).refused[mode] for rule in rules for mode in _MODES}
+            yield _counter(name, text, ["rule", "mode"], refused)
+        blocked = self._engine.waiting.blocked()
+        yield _gauge(
+            "pods_blocked",
+            "Pending pods that the rule leaves without a node, or in Audit would.",
+            ["rule", "mode"],
+            {(rule.name, mode): blocked[rule.name, mode] for rule in policy.all_filters for mode in _MODES},
+        )
+
+    def _state(self) -> Iterator[Metric]:
+        service, cluster = self._service, self._engine.cluster
+        sizes: Series = {(name,): sum(map(len, kind.names(cluster).values())) for name, kind in KINDS.items()}
+        yield _gauge("cache_objects", "Objects in the cache.", ["kind"], sizes)
+        yield _gauge(
+            "cache_last_contact_timestamp_seconds",
+            "When the cache was last known to be current.",
+            ["kind"],
+            {(kind,): when for kind, when in service.source.last_contact().items()},
+        )
+        yield _gauge("reservations", "Binds that the watch has not yet shown.", [], {(): len(cluster.reserved)})
+        yield _gauge("build_info", "The extender's version.", ["version"], {(__version__,): 1})
+        yield _gauge("policy_info", "The policy in force.", ["hash"], {(self._engine.policy.hash,): 1})
+        yield _gauge("policy_last_reload_successful", "0 if the file was rejected.", [], {(): service.last_reload_ok})
+        up: Series = {(query,): is_up for query, is_up in service.poller.up.items()}
+        yield _gauge("prometheus_query_up", "1 if the query's last run gave values for nodes.", ["query"], up)
+        if service.recorder:
+            dropped = service.recorder.dropped
+            yield _counter("recording_dropped_calls", "Calls that did not reach the recording.", [], {(): dropped})
+
+
+def _counter(name: str, text: str, labels: list[str], series: Series) -> Metric:
+    return _filled(CounterMetricFamily(f"extender_{name}", text, labels=labels), series)
+
+
+def _gauge(name: str, text: str, labels: list[str], series: Series) -> Metric:
+    return _filled(GaugeMetricFamily(f"extender_{name}", text, labels=labels), series)
+
+
+def _filled(family: CounterMetricFamily | GaugeMetricFamily, series: Series) -> Metric:
+    for values, value in series.items():
+        family.add_metric(values, float(value))
+    return family
+
+
+def _histogram(name: str, text: str, labels: list[str], series: Iterable[tuple[tuple[str, ...], Histogram]]) -> Metric:
+    family = HistogramMetricFamily(f"extender_{name}", text, labels=labels)
+    for values, histogram in series:
+        bounds = [*map(floatToGoString, histogram.bounds), "+Inf"]
+        family.add_metric(values, list(zip(bounds, accumulate(histogram.counts), strict=True)), histogram.sum)
+    return family

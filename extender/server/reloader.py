@@ -1,0 +1,66 @@
+"""Reloading the policy when its file changes, or on request."""
+
+import asyncio
+import contextlib
+import logging
+from pathlib import Path
+
+from extender.errors import ExtenderError, read_file
+from extender.policy.load import parse_policy
+from extender.server.service import Service
+
+log = logging.getLogger(__name__)
+
+_POLL, _SETTLE = 0.5, 0.1
+
+
+class Reloader:
+    """Compares contents, which notices every way of replacing a file, the symlink swap of a ConfigMap included."""
+
+    def __init__(self, service: Service, path: Path, loaded: bytes) -> None:
+        self._service, self._path = service, path
+        self._contents: bytes | str = loaded  # Or why they could not be read.
+        self.requested = asyncio.Event()
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            reload = None
+            while True:
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(self.requested.wait(), _POLL)
+                contents = await asyncio.to_thread(self._read)
+                if contents == self._contents and not self.requested.is_set():
+                    continue
+                await asyncio.sleep(_SETTLE)  # Half a file can be a valid policy.
+                if contents != await asyncio.to_thread(self._read):
+                    continue
+                self.requested.clear()
+                self._contents = contents
+                if reload:
+                    reload.cancel()  # It may be waiting for an API server that is down, and this may be the fix.
+                    await asyncio.wait([reload])
+                reload = tasks.create_task(self._reload(contents))
+
+    def _read(self) -> bytes | str:
+        try:
+            return read_file(self._path)
+        except ExtenderError as error:
+            return str(error)
+
+    async def _reload(self, contents: bytes | str) -> None:
+        service = self._service
+        try:
+            if isinstance(contents, str):
+                raise ExtenderError(contents)
+            has_cluster = service.source.has_cluster
+            policy = await asyncio.to_thread(parse_policy, contents, str(self._path), has_cluster=has_cluster)
+            await service.switch_to(policy)
+        except ExtenderError as error:
+            service.reloads["error"] += 1
+            service.last_reload_ok = False
+            fields = {"policy": service.engine.policy.hash, "cause": "; ".join(str(error).splitlines())}
+            log.error("policy not reloaded, the old one stays", extra=fields)
+        else:
+            service.reloads["success"] += 1
+            service.last_reload_ok = True
+            log.info("policy reloaded", extra={"policy": policy.hash})

@@ -1,0 +1,155 @@
+"""The process: listeners, signals, and the order of starting and stopping."""
+
+import asyncio
+import contextlib
+import ipaddress
+import logging
+import os
+import signal
+import socket
+import ssl
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+from aiohttp import web
+
+from extender.engine.core import Engine
+from extender.errors import ExtenderError, read_file
+from extender.policy.load import DEFAULT_POLICY, parse_policy
+from extender.server.app import full_app, monitoring_app
+from extender.server.recorder import Recorder
+from extender.server.reloader import Reloader
+from extender.server.service import Service
+from extender.server.tls import Certificates
+from extender.sources.choice import SourceChoice
+
+log = logging.getLogger(__name__)
+
+Address = tuple[str, int]  # An empty host is every interface.
+_DRAIN = 15  # Longer than any bind takes.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    source: SourceChoice
+    policy: Path | None
+    listen: Address
+    metrics_listen: Address | None
+    tls_cert: Path | None
+    tls_key: Path | None
+    client_ca: Path | None
+    allow_unauthenticated: bool
+    record: Path | None
+    record_max_size: int
+    max_staleness: float
+    scheduler_names: Collection[str]
+
+
+async def serve(settings: Settings, on_ready: Callable[[str], None] = lambda url: None) -> int:
+    """Returns the exit status. Raises ExtenderError if it cannot start."""
+    loop, stop = asyncio.get_running_loop(), asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        loop.add_signal_handler(number, stop.set)
+    loop.add_signal_handler(signal.SIGHUP, lambda: None)
+
+    certificates = _certificates(settings)
+    policy_file = settings.source.policy_file(settings.policy) or DEFAULT_POLICY
+    contents = read_file(policy_file)
+    engine = Engine(parse_policy(contents, str(policy_file), has_cluster=not settings.source.no_cluster))
+
+    async with contextlib.AsyncExitStack() as stack:
+        source = await settings.source.open(engine.cluster, settings.max_staleness)
+        stack.push_async_callback(source.close)
+        recorder = Recorder(settings.record, settings.record_max_size) if settings.record else None
+        if recorder:
+            stack.callback(recorder.close)
+        service = Service(engine, source, recorder, settings.scheduler_names)
+        reloader = Reloader(service, policy_file, contents)
+        loop.add_signal_handler(signal.SIGHUP, reloader.requested.set)
+
+        async def background() -> None:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(service.run())
+                if policy_file.is_file():  # A pipe can be read only once.
+                    tasks.create_task(reloader.run())
+                if certificates:
+                    tasks.create_task(certificates.follow())
+                await source.synced.wait()
+                on_ready(url)
+
+        # Unwound in reverse: calls end first, then the binds that outlive theirs, and only then the watches.
+        work: list[asyncio.Task[None]] = []
+        stack.push_async_callback(_cancel, work)
+        stack.push_async_callback(service.binder.finish)
+        if settings.metrics_listen:
+            await _listen(stack, monitoring_app(service), settings.metrics_listen, None)
+        url = await _listen(stack, full_app(service), settings.listen, certificates and certificates.listening)
+        work.append(asyncio.create_task(background()))
+        work[0].add_done_callback(lambda _: stop.set())
+        await stop.wait()
+        if work[0].done():
+            return _report(work[0].exception())
+        log.info("stopping")
+    return 0
+
+
+def _report(error: BaseException | None) -> int:
+    """Serving on from a cache that no task keeps current would give wrong answers, so the process ends."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error, ExtenderError):
+        raise error
+    log.critical("a background task failed", exc_info=error)
+    return 2
+
+
+async def _cancel(tasks: list[asyncio.Task[None]]) -> None:
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
+
+
+async def _listen(
+    stack: contextlib.AsyncExitStack, app: web.Application, address: Address, tls: ssl.SSLContext | None
+) -> str:
+    runner = web.AppRunner(
+        app,
+        access_log=None,
+        shutdown_timeout=_DRAIN,
+        keepalive_timeout=3600,  # Go keeps a connection for 90 s, and does not resend a POST on one that was closed.
+        auto_decompress=False,  # The scheduler never compresses, and a small body must not inflate.
+        read_bufsize=1 << 20,
+    )
+    await runner.setup()
+    stack.push_async_callback(runner.cleanup)
+    host, port = address
+    try:
+        await web.TCPSite(runner, host or None, port, ssl_context=tls, backlog=1024).start()
+    except OSError as error:
+        cause = os.strerror(error.errno) if (error.errno or 0) > 0 else error.strerror
+        raise ExtenderError(f"cannot listen on {host}:{port}: {cause}") from None
+    host, port = runner.addresses[0][:2]
+    url = f"{'https' if tls else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
+    log.info("listening", extra={"url": url})
+    return url
+
+
+def _certificates(settings: Settings) -> Certificates | None:
+    if bool(settings.tls_cert) != bool(settings.tls_key) or (settings.client_ca and not settings.tls_cert):
+        raise ExtenderError("--tls-cert and --tls-key go together, and --client-ca needs both")
+    if not (settings.client_ca or settings.allow_unauthenticated or _is_loopback(settings.listen[0])):
+        raise ExtenderError(
+            "--listen goes beyond loopback, and whoever reaches /bind can put any pod on any node. "
+            "Give --client-ca (with --tls-cert and --tls-key), or --allow-unauthenticated."
+        )
+    if settings.tls_cert and settings.tls_key:
+        return Certificates(settings.tls_cert, settings.tls_key, settings.client_ca)
+    return None
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return bool(host) and all(ipaddress.ip_address(each[4][0]).is_loopback for each in socket.getaddrinfo(host, 0))
+    except (OSError, UnicodeError) as error:
+        raise ExtenderError(f"cannot listen on {host}: {error}") from None

@@ -1,0 +1,79 @@
+"""The running extender: its parts, and the tasks that keep them current."""
+
+import asyncio
+import gc
+import logging
+from collections import Counter
+from collections.abc import Collection
+from time import perf_counter
+
+from extender.engine.core import Engine
+from extender.engine.stats import Histogram
+from extender.kube.fields import Projection
+from extender.pacing import paced
+from extender.policy.schema import Policy
+from extender.server.recorder import Recorder
+from extender.sources.base import Source
+from extender.sources.binder import Binder
+from extender.sources.prometheus import Poller
+
+log = logging.getLogger(__name__)
+
+VERBS = ("filter", "prioritize", "preempt", "bind")
+RESULTS = ("success", "error", "invalid")
+_BUCKETS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
+_LAG_INTERVAL = 0.1
+
+
+class Service:
+    def __init__(
+        self, engine: Engine, source: Source, recorder: Recorder | None = None, scheduler_names: Collection[str] = ()
+    ) -> None:
+        self.engine, self.source, self.recorder = engine, source, recorder
+        self.binder = Binder(engine, source)
+        self.poller = Poller(engine.cluster)
+        self.poller.configure(engine.policy.prometheus)
+        self._scheduler_names = scheduler_names
+        engine.scheduler_names.update(scheduler_names)
+        self.durations = {(verb, result): Histogram(_BUCKETS) for verb in VERBS for result in RESULTS}
+        self.lag = Histogram(_BUCKETS)
+        self.reloads: Counter[str] = Counter()
+        self.last_reload_ok = True
+        self.wakeups: Counter[str] = Counter()
+        self.taint_removals: Counter[str] = Counter()
+
+    async def run(self) -> None:
+        """Runs until it is cancelled, or until any of its tasks fails."""
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self.source.run(), name="source")
+            tasks.create_task(self.poller.run(), name="prometheus")
+            tasks.create_task(self._measure_lag(), name="lag")
+            await self.source.synced.wait()
+            gc.freeze()  # The cache makes no cycles, and a collection that walked it would stall calls.
+            cluster = self.engine.cluster
+            pods = sum(map(len, cluster.pods.values()))
+            log.info("ready", extra={"nodes": len(cluster.nodes.rows), "pods": pods, "policy": self.engine.policy.hash})
+            if api := self.source.api:
+                from extender.sources.untainter import Untainter
+                from extender.sources.waker import Waker
+
+                self.engine.evictions_follow = True
+                tasks.create_task(Waker(self.engine, api, self._scheduler_names, self.wakeups).run(), name="waker")
+                tasks.create_task(Untainter(self.engine, api, self.taint_removals).run(), name="untainter")
+
+    async def switch_to(self, policy: Policy) -> None:
+        """The old policy decides until the new one has all that it reads. Safe to cancel."""
+        await self.source.synced.wait()
+        cluster, current = self.engine.cluster, self.engine.policy.bound_pod_fields
+        if not current.covers(policy.bound_pod_fields.paths):
+            log.info("reading all pods again, for fields that the new policy needs")
+            cluster.pod_fields = Projection(current.paths | policy.bound_pod_fields.paths)
+            await self.source.reread_pods()
+        await paced(self.engine.switch_to(policy))
+        self.poller.configure(policy.prometheus)
+
+    async def _measure_lag(self) -> None:
+        while True:
+            started = perf_counter()
+            await asyncio.sleep(_LAG_INTERVAL)
+            self.lag.observe(max(perf_counter() - started - _LAG_INTERVAL, 0))

@@ -1,0 +1,150 @@
+"""Raw calls to the API server. The client library supplies credentials and the connection, and none of its models."""
+
+import asyncio
+import logging
+import os
+import time
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, urlencode
+
+import aiohttp
+import orjson
+from kubernetes.aio import client, config
+
+from extender.errors import ExtenderError
+from extender.sources.base import SourceError
+
+log = logging.getLogger(__name__)
+
+_CREDENTIALS_LAST = 60
+_NO_CREDENTIALS = """found no cluster: not in a pod, and there is no $KUBECONFIG or ~/.kube/config. Choose one:
+  --kubeconfig FILE [--context NAME]   a live cluster
+  --snapshot FILE                      objects saved with kubectl get -o json
+  --example                            a small example cluster
+  --no-cluster                         only the nodes in each call"""
+
+
+class ApiError(SourceError):
+    def __init__(self, message: str, status: int = 0, *, retry_after: float = 0, sent: bool = True) -> None:
+        super().__init__(message)
+        self.status = status  # 0 if there was no answer.
+        self.retry_after = retry_after
+        self.sent = sent
+
+    @property
+    def definite(self) -> bool:
+        """Whether a write certainly did not happen."""
+        return not self.sent or (400 <= self.status < 500 and self.status != 408)
+
+
+def pod_path(namespace: str, name: str) -> str:
+    return f"/api/v1/namespaces/{quote(namespace, safe='')}/pods/{quote(name, safe='')}"
+
+
+class Api:
+    def __init__(self, kubeconfig: Path | None, context: str | None) -> None:
+        self._kubeconfig, self._context = kubeconfig, context
+        self._configuration = client.Configuration()
+        # Watches share the pool, and a slow bind must not make another wait for a connection.
+        self._configuration.connection_pool_maxsize = 1000
+        # Python 3.13 demands certificate extensions that many clusters' authorities lack, and Go does not.
+        self._configuration.disable_strict_ssl_verification = True
+        self._configuration.client_session_kwargs = {"read_bufsize": 1 << 18}
+        self._loaded = 0.0
+
+    async def connect(self) -> None:
+        try:
+            await self._load_credentials()
+            self._client = client.ApiClient(self._configuration)
+        except ExtenderError:
+            raise
+        except Exception as error:  # The loader lets through whatever a malformed file causes.
+            raise ExtenderError(f"cannot use {self._kubeconfig or 'the cluster credentials'}: {error}") from None
+
+    async def close(self) -> None:
+        await self._client.close()
+
+    async def keep_credentials_fresh(self) -> None:
+        """Token files are rotated, and plugins' tokens expire."""
+        while True:
+            await asyncio.sleep(_CREDENTIALS_LAST)
+            await self._reload_credentials()
+
+    async def call(
+        self, method: str, path: str, *, query: Mapping[str, str] = {}, body: Any = None, timeout: float, right: str
+    ) -> bytes:
+        async with self.stream(method, path, query=query, body=body, timeout=timeout, right=right) as response:
+            return await response.read()
+
+    @asynccontextmanager
+    async def stream(
+        self, method: str, path: str, *, query: Mapping[str, str] = {}, body: Any = None, timeout: float, right: str
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """Raises only ApiError, also while the body is read. `right` is what RBAC must allow, for the message."""
+        url = f"{self._configuration.host}{path}?{urlencode(query)}".removesuffix("?")
+        try:
+            response = await self._send(method, url, body, timeout)
+            if response.status == 401:
+                response.release()
+                await self._reload_credentials()
+                response = await self._send(method, url, body, timeout)
+            async with response:
+                if response.status >= 300:
+                    raise _refusal(response, await response.content.read(4096), right)
+                yield response
+        except TimeoutError:
+            raise ApiError(f"the API server did not answer within {timeout:g}s") from None
+        except (aiohttp.ClientError, OSError) as error:
+            sent = not isinstance(error, aiohttp.ClientConnectorError)
+            raise ApiError(f"cannot reach the API server: {error or type(error).__name__}", sent=sent) from None
+
+    async def _send(self, method: str, url: str, body: Any, timeout: float) -> aiohttp.ClientResponse:
+        headers = {
+            "Accept": "application/json",
+            # Inflating a page of pods would hold the event loop.
+            "Accept-Encoding": "identity",
+            "Content-Type": "application/merge-patch+json" if method == "PATCH" else "application/json",
+            "User-Agent": "scheduler-extender",
+        }
+        if token := self._configuration.api_key.get("BearerToken"):
+            headers["Authorization"] = token.strip()
+        limit = aiohttp.ClientTimeout(total=timeout, sock_connect=5)
+        reply = await self._client.call_api(method, url, headers, body, _request_timeout=limit)
+        response: aiohttp.ClientResponse = reply.response
+        return response
+
+    async def _load_credentials(self) -> None:
+        self._loaded = time.monotonic()
+        if not (self._kubeconfig or self._context) and "KUBERNETES_SERVICE_HOST" in os.environ:
+            try:
+                config.load_incluster_config(self._configuration, try_refresh_token=False)
+                return
+            except config.ConfigException:
+                pass  # A pod without a service account token may still have a kubeconfig.
+        files = str(self._kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config")
+        if not any(Path(file).expanduser().is_file() for file in files.split(os.pathsep)):
+            raise ExtenderError(f"cannot read {files}: no such file" if self._kubeconfig else _NO_CREDENTIALS)
+        await config.load_kube_config(files, self._context, self._configuration, persist_config=False)
+
+    async def _reload_credentials(self) -> None:
+        if time.monotonic() < self._loaded + 0.5:
+            return  # Every watch gets its 401 at the same moment.
+        try:
+            await self._load_credentials()
+        except Exception as error:  # As in connect. The old credentials may still be good.
+            log.warning("cannot reload the cluster credentials", extra={"cause": str(error)})
+
+
+def _refusal(response: aiohttp.ClientResponse, body: bytes, right: str) -> ApiError:
+    try:
+        message = str(orjson.loads(body)["message"])
+    except (ValueError, KeyError, TypeError):
+        message = response.reason or ""
+    if response.status == 403:
+        message = f"the extender needs the right to {right}: {message}"
+    wait = response.headers.get("Retry-After", "")
+    retry_after = min(int(wait[:9]), 60) if wait.isascii() and wait.isdigit() else 0
+    return ApiError(f"the API server answered {response.status}: {message}", response.status, retry_after=retry_after)

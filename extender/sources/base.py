@@ -1,0 +1,55 @@
+"""What the server needs of wherever the cluster comes from."""
+
+import asyncio
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from extender.cluster.state import Cluster
+from extender.kube.pod import Pod
+
+if TYPE_CHECKING:
+    from extender.sources.api import Api
+
+
+class SourceError(Exception):
+    """A read or write that did not succeed, or is not known to have."""
+
+
+class Source:
+    """As it stands, the source for --no-cluster: it knows nothing and can change nothing."""
+
+    has_cluster = False
+    api: "Api | None" = None  # Where there is a cluster to write to.
+
+    def __init__(self, cluster: Cluster) -> None:
+        self.cluster = cluster
+        self.synced = asyncio.Event()
+
+    async def run(self) -> None:
+        """Fill the cluster, set `synced`, and keep the cluster current."""
+        self.synced.set()
+
+    async def close(self) -> None:
+        pass
+
+    def last_contact(self) -> Mapping[str, float]:
+        """By kind, when the cluster was last known to be current."""
+        return {}
+
+    def unready(self) -> str | None:
+        return None if self.synced.is_set() else "the extender has not finished its first sync with the cluster"
+
+    async def reread_pods(self) -> None:
+        """Read all pods again, since `cluster.pod_fields` has grown."""
+
+    async def fetch_pod(self, namespace: str, name: str) -> Pod | None:
+        """The pod as it is now, with all its fields."""
+        return None
+
+    def in_doubt(self, placed: Pod) -> bool:
+        """Whether this is a reservation whose bind may or may not have happened."""
+        return False
+
+    async def bind(self, reservation: Pod, annotations: Mapping[str, str]) -> None:
+        """Make a reservation real. Where that fails, raise SourceError and see that the reservation ends."""
+        raise NotImplementedError

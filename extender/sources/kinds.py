@@ -1,0 +1,98 @@
+"""The kinds of object that the cluster holds, and how each gets in and out of it."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+
+from msgspec import Raw
+
+from extender.cluster.state import Cluster
+from extender.cluster.tally import REQUESTS
+from extender.kube.node import parse_node
+from extender.kube.objects import parse_budget, parse_namespace, parse_priority_class
+from extender.kube.pod import parse_pod
+
+Key = tuple[str, str]  # Namespace, empty if the kind has none, and name.
+
+
+@dataclass(frozen=True)
+class Kind:
+    name: str
+    path: str
+    put: Callable[[Cluster, Raw], Key]
+    remove: Callable[[Cluster, str, str], object]
+    names: Callable[[Cluster], Mapping[str, Collection[str]]]  # By namespace.
+    field_selector: str = ""
+
+    @property
+    def resource(self) -> str:
+        return self.path.rpartition("/")[2]
+
+
+def _put_node(cluster: Cluster, raw: Raw) -> Key:
+    cluster.set_node(node := parse_node(raw))
+    return "", node.name
+
+
+def _put_pod(cluster: Cluster, raw: Raw) -> Key:
+    pod = parse_pod(raw, cluster.pod_fields)
+    if not pod.name:
+        raise ValueError("it has no metadata.name")
+    if pod.node_name and pod.uid in cluster.tallies[REQUESTS].members and not cluster.placement(pod):
+        pod.uid = f"{pod.uid}/{pod}"  # Files put together by hand repeat UIDs, and both pods take up room.
+    cluster.set_pod(pod)
+    return pod.namespace, pod.name
+
+
+def _put_namespace(cluster: Cluster, raw: Raw) -> Key:
+    cluster.set_namespace(namespace := parse_namespace(raw))
+    return "", namespace.name
+
+
+def _put_budget(cluster: Cluster, raw: Raw) -> Key:
+    cluster.set_budget(budget := parse_budget(raw))
+    return budget.namespace, budget.name
+
+
+def _put_priority_class(cluster: Cluster, raw: Raw) -> Key:
+    priority_class = parse_priority_class(raw)
+    cluster.priority_classes[priority_class.name] = priority_class
+    return "", priority_class.name
+
+
+NODES = Kind(
+    "Node",
+    "/api/v1/nodes",
+    _put_node,
+    lambda cluster, _, name: cluster.remove_node(name),
+    lambda cluster: {"": cluster.nodes.rows},
+)
+PODS = Kind(
+    "Pod",
+    "/api/v1/pods",
+    _put_pod,
+    Cluster.remove_pod,
+    lambda cluster: cluster.pods,
+    "status.phase!=Succeeded,status.phase!=Failed",
+)
+NAMESPACES = Kind(
+    "Namespace",
+    "/api/v1/namespaces",
+    _put_namespace,
+    lambda cluster, _, name: cluster.remove_namespace(name),
+    lambda cluster: {"": cluster.namespaces},
+)
+BUDGETS = Kind(
+    "PodDisruptionBudget",
+    "/apis/policy/v1/poddisruptionbudgets",
+    _put_budget,
+    Cluster.remove_budget,
+    lambda cluster: cluster.budgets,
+)
+PRIORITY_CLASSES = Kind(
+    "PriorityClass",
+    "/apis/scheduling.k8s.io/v1/priorityclasses",
+    _put_priority_class,
+    lambda cluster, _, name: cluster.priority_classes.pop(name, None),
+    lambda cluster: {"": cluster.priority_classes},
+)
+KINDS = {kind.name: kind for kind in (NODES, PODS, NAMESPACES, BUDGETS, PRIORITY_CLASSES)}

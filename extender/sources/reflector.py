@@ -1,0 +1,184 @@
+"""Keeping one kind of object current, by list and watch."""
+
+import asyncio
+import logging
+import random
+import time
+from collections.abc import Iterator
+
+import msgspec
+from msgspec import Raw
+
+from extender.cluster.state import Cluster
+from extender.kube.meta import NULL, UNREADABLE, describe, identify
+from extender.pacing import paced
+from extender.sources.api import Api, ApiError
+from extender.sources.kinds import NODES, Key, Kind
+
+log = logging.getLogger(__name__)
+
+_PAGE = 500
+_LIST_TIMEOUT = 60
+_FIRST_BACKOFF, _MAX_BACKOFF = 0.4, 5.0
+
+
+class _ListMeta(msgspec.Struct, rename="camel"):
+    resource_version: str = ""
+    next_page: str | None = msgspec.field(default=None, name="continue")
+
+
+class _Page(msgspec.Struct):
+    metadata: _ListMeta
+    items: list[Raw] | None = None
+
+
+class _Event(msgspec.Struct, gc=False):
+    type: str
+    object: Raw = NULL
+
+
+class _Status(msgspec.Struct):
+    code: int = 500
+    message: str = ""
+
+
+_decode_event = msgspec.json.Decoder(_Event).decode
+
+
+class Reflector:
+    def __init__(self, api: Api, cluster: Cluster, kind: Kind, watch_seconds: int) -> None:
+        self._api, self._cluster, self._kind = api, cluster, kind
+        # Short watches: one that ends on time shows that the connection is alive, even if nothing has changed.
+        self._watch_seconds = watch_seconds
+        self._query = {"fieldSelector": kind.field_selector} if kind.field_selector else {}
+        self._version = ""  # Empty when a list is due.
+        self._went_silent = False
+        self.listed = asyncio.Event()
+        self.last_contact = 0.0
+        self.trouble = ""
+
+    async def run(self) -> None:
+        """List afresh, then watch. Never returns."""
+        self._version = ""
+        backoff = _FIRST_BACKOFF
+        while True:
+            started = time.monotonic()
+            wait = 0.0
+            try:
+                if not self._version:
+                    await self._list()
+                    started = time.monotonic()
+                await self._watch()
+            except ApiError as error:
+                wait = error.retry_after
+                if error.status not in (0, 401, 403, 429):
+                    self._version = ""
+                if error.status != 410 and not self.trouble:
+                    log.warning("cannot follow the cluster", extra={"kind": self._kind.name, "cause": str(error)})
+                if error.status != 410:
+                    self.trouble = str(error)
+            # Whatever ends at once, cleanly or not, must not be retried at once.
+            if time.monotonic() - started > 1 and not self.trouble:
+                backoff = _FIRST_BACKOFF
+            else:
+                wait = max(wait, backoff * random.uniform(1, 1.5))
+                backoff = min(2 * backoff, _MAX_BACKOFF)
+            await asyncio.sleep(wait)
+
+    async def _list(self) -> None:
+        """Calls are served meanwhile. Objects are updated in place, and the missing ones removed at the end."""
+        missing: dict[str, set[str]] = {}
+        for namespace, names in list(self._kind.names(self._cluster).items()):
+            missing[namespace] = set(names)
+            if len(missing[namespace]) > 1000:
+                await asyncio.sleep(0)
+
+        def put(items: list[Raw]) -> Iterator[None]:
+            for raw in items:
+                if (key := self._put(raw)) and key[0] in missing:
+                    missing[key[0]].discard(key[1])
+                yield
+
+        query = self._query | {"limit": str(_PAGE)}
+        while True:
+            right = f"list {self._kind.resource}"
+            body = await self._api.call("GET", self._kind.path, query=query, timeout=_LIST_TIMEOUT, right=right)
+            try:
+                page = msgspec.json.decode(body, type=_Page)
+            except UNREADABLE as error:
+                raise ApiError(f"the API server sent an unreadable list: {describe(error)}") from None
+            await paced(put(page.items or []))
+            if not page.metadata.next_page:
+                break
+            query["continue"] = page.metadata.next_page
+        await paced(self._kind.remove(self._cluster, space, name) for space, names in missing.items() for name in names)
+        self._version = page.metadata.resource_version or "0"
+        self._in_contact()
+        self.listed.set()
+
+    async def _watch(self) -> None:
+        seconds = random.randint(max(self._watch_seconds * 2 // 3, 1), self._watch_seconds)
+        query = self._query | {
+            "watch": "true",
+            "resourceVersion": self._version,
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": str(seconds),
+        }
+        right = f"watch {self._kind.resource}"
+        async with self._api.stream("GET", self._kind.path, query=query, timeout=seconds + 5, right=right) as response:
+            if not self._went_silent:
+                self._in_contact()
+            self._went_silent = True  # Until it shows otherwise.
+            partial: list[bytes] = []
+            # Split here, since the library's readline refuses a line of several MB.
+            async for chunk in response.content.iter_any():
+                *lines, rest = chunk.split(b"\n")
+                if lines:
+                    lines[0] = b"".join([*partial, lines[0]])
+                    partial.clear()
+                    await paced(map(self._handle, filter(bytes.strip, lines)))
+                    self._in_contact()
+                    self._went_silent = False
+                partial.append(rest)
+        self._in_contact()
+        self._went_silent = False
+
+    def _handle(self, line: bytes) -> None:
+        try:
+            event = _decode_event(line)
+            if event.type == "ERROR":
+                status = msgspec.json.decode(event.object, type=_Status)
+                raise ApiError(f"the watch ended with {status.code}: {status.message}", status.code or 500)
+            meta = identify(event.object).metadata
+        except UNREADABLE as error:
+            # Which object changed is unknown, so only a list can put it right.
+            raise ApiError(f"the API server sent an unreadable event: {describe(error)}", 500) from None
+        if event.type in ("ADDED", "MODIFIED"):
+            self._put(event.object)
+        elif event.type == "DELETED":
+            self._kind.remove(self._cluster, meta.namespace, meta.name)
+        self._version = meta.resource_version or self._version
+
+    def _put(self, raw: Raw) -> Key | None:
+        try:
+            return self._kind.put(self._cluster, raw)
+        except UNREADABLE as error:
+            cause = describe(error)
+        try:
+            meta = identify(raw).metadata
+            key = meta.namespace, meta.name
+        except UNREADABLE:
+            key = "", ""
+        log.warning(
+            "cannot read an object",
+            extra={"kind": self._kind.name, "object": "/".join(filter(None, key)), "cause": cause},
+        )
+        # To be safe: an old copy of a node could hide a new taint, while an old copy of a pod still holds its room.
+        if self._kind is NODES:
+            self._kind.remove(self._cluster, *key)
+        return key
+
+    def _in_contact(self) -> None:
+        if self.trouble:
+            log.info("following the cluster again", extra={"kind": self._kind.name})
+        self.last_contact, self.trouble = self._cluster.clock(), ""

@@ -1,0 +1,109 @@
+"""A cluster from files. Binds happen in memory."""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import orjson
+from msgspec import Raw
+from msgspec.structs import replace
+
+from extender.cluster.state import Cluster
+from extender.errors import ExtenderError
+from extender.kube.meta import UNREADABLE, describe
+from extender.kube.pod import Pod, parse_pod
+from extender.pacing import paced
+from extender.sources.base import Source
+from extender.sources.dumps import Entry, read_entries
+from extender.sources.kinds import KINDS
+
+log = logging.getLogger(__name__)
+
+EXAMPLE_CLUSTER = Path(__file__).parents[1] / "example" / "cluster.yaml"
+EXAMPLE_POLICY = EXAMPLE_CLUSTER.with_name("policy.yaml")
+
+
+def read_objects(path: Path) -> Iterator[dict[str, Any]]:
+    """The objects in a file, decoded and with their `kind`."""
+    for entry in read_entries(path):
+        if entry.kind:
+            yield orjson.loads(bytes(entry.raw)) | {"kind": entry.kind}
+
+
+def load_snapshot(cluster: Cluster, paths: Sequence[Path]) -> Iterator[None]:
+    """A step for each object. One that cannot be read is logged and left out."""
+    for path in paths:
+        loaded, skipped = 0, []
+        for entry in read_entries(path):
+            try:
+                if not entry.kind:
+                    raise ValueError("not a Kubernetes object: it has no kind")
+                if entry.kind in KINDS:
+                    KINDS[entry.kind].put(cluster, entry.raw)
+                loaded += 1
+            except UNREADABLE as error:
+                skipped.append(f"{entry.where}: {describe(error)}")
+            yield
+        if skipped and not loaded:
+            raise ExtenderError(skipped[0])
+        for cause in skipped[:20]:
+            log.warning("object left out of the snapshot", extra={"cause": cause})
+        if len(skipped) > 20:
+            log.warning("more objects left out of the snapshot", extra={"file": str(path), "count": len(skipped) - 20})
+
+
+class Snapshot(Source):
+    has_cluster = True
+
+    def __init__(self, cluster: Cluster, paths: Sequence[Path]) -> None:
+        super().__init__(cluster)
+        self._paths = paths
+
+    async def run(self) -> None:
+        await paced(load_snapshot(self.cluster, self._paths))
+        self.synced.set()
+
+    def last_contact(self) -> Mapping[str, float]:
+        return dict.fromkeys(KINDS, self.cluster.clock())  # A snapshot never falls behind.
+
+    async def reread_pods(self) -> None:
+        def steps() -> Iterator[None]:
+            for pod, raw in self._bound_in_files():
+                if (known := self.cluster.pod(pod.namespace, pod.name)) and known.uid == pod.uid:
+                    self.cluster.set_pod(replace(known, raw=self.cluster.pod_fields(bytes(raw))))
+                yield
+
+        await paced(steps())
+
+    async def fetch_pod(self, namespace: str, name: str) -> Pod | None:
+        known = self.cluster.pod(namespace, name)
+        if known is None or not known.node_name:
+            return known
+        whole = [known]
+
+        def steps() -> Iterator[None]:
+            for pod, raw in self._bound_in_files():
+                if (pod.namespace, pod.name) == (namespace, name):
+                    whole.append(replace(known, raw=bytes(raw)))
+                yield
+
+        await paced(steps())
+        return whole[-1]
+
+    async def bind(self, reservation: Pod, annotations: Mapping[str, str]) -> None:
+        self.cluster.set_pod(reservation)
+
+    def _bound_in_files(self) -> Iterator[tuple[Pod, Raw]]:
+        """The cache keeps only part of these."""
+        for path in self._paths:
+            for entry in read_entries(path):
+                if (pod := _pod(entry)) and pod.node_name:
+                    yield pod, entry.raw
+
+
+def _pod(entry: Entry) -> Pod | None:
+    try:
+        return parse_pod(entry.raw) if entry.kind == "Pod" else None
+    except UNREADABLE:
+        return None

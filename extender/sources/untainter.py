@@ -1,0 +1,80 @@
+"""Lifting start-up taints from nodes whose agent is Ready."""
+
+import asyncio
+import logging
+from collections import Counter
+
+import numpy as np
+import orjson
+
+from extender.cluster.view import View
+from extender.engine.core import Engine
+from extender.kube.node import Node
+from extender.kube.taints import Taint
+from extender.rules.filters.node_agent import NodeAgent
+from extender.sources.api import Api, ApiError
+
+log = logging.getLogger(__name__)
+
+_ROUND, _AFTER_ERROR = 0.25, 10
+_NODES_PER_ROUND = 20
+
+
+class Untainter:
+    """Decides from the current state, so it does not matter whether the taint or the agent came first."""
+
+    def __init__(self, engine: Engine, api: Api, results: Counter[str]) -> None:
+        self._engine, self._api = engine, api
+        self._results = results
+        self._tried: dict[str, tuple[Node, float]] = {}  # The copy last patched, and until when not to repeat that.
+        self._last_error: int | None = None
+
+    async def run(self) -> None:
+        while True:
+            await asyncio.sleep(_ROUND)
+            now = self._engine.cluster.clock()
+            self._tried = {name: tried for name, tried in self._tried.items() if tried[1] > now}
+            await asyncio.gather(*(self._lift(node, taints) for node, taints in self._due()))
+
+    def _due(self) -> list[tuple[Node, set[Taint]]]:
+        filters = self._engine.policy.filters
+        rules = [rule for rule in filters if isinstance(rule, NodeAgent) and rule.remove_taint and not rule.audit]
+        if not rules:
+            return []
+        view = View.everything(self._engine.cluster)
+        waiting = [rule.waiting(view) for rule in rules]
+        ready = np.any([rule.tainted(view) & ~waits for rule, waits in zip(rules, waiting, strict=True)], axis=0)
+        due = []
+        for index in ready.nonzero()[0].tolist():
+            node = view.node(index)
+            if node.name in self._tried and self._tried[node.name][0] is node:
+                continue
+            named = {taint for rule in rules for taint in rule.start_up_taints(node)}
+            # A taint that several rules name stays until all their agents are Ready.
+            for rule, waits in zip(rules, waiting, strict=True):
+                named.difference_update(rule.start_up_taints(node) if waits[index] else ())
+            if named:
+                due.append((node, named))
+            if len(due) == _NODES_PER_ROUND:
+                break
+        return due
+
+    async def _lift(self, node: Node, taints: set[Taint]) -> None:
+        self._tried[node.name] = (node, self._engine.cluster.clock() + _AFTER_ERROR)
+        current = orjson.loads(node.raw)
+        kept = [raw for raw, taint in zip(current["spec"]["taints"], node.taints, strict=True) if taint not in taints]
+        # The list is replaced whole. With the version, another writer's change makes this fail instead of undoing it.
+        patch = {"metadata": {"resourceVersion": current["metadata"]["resourceVersion"]}, "spec": {"taints": kept}}
+        fields = {"node": node.name, "taints": sorted(taint.key for taint in taints)}
+        try:
+            await self._api.call("PATCH", f"/api/v1/nodes/{node.name}", body=patch, timeout=5, right="patch nodes")
+        except ApiError as error:
+            if error.status not in (404, 409):  # For these the watch brings the newer state.
+                self._results["error"] += 1
+                if self._last_error != error.status:
+                    log.warning("cannot remove start-up taints", extra=fields | {"cause": str(error)})
+                self._last_error = error.status
+        else:
+            self._results["success"] += 1
+            self._last_error = None
+            log.info("removed start-up taint", extra=fields)
