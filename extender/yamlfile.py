@@ -133,6 +133,7 @@ class Reader:
     def _list(self, start: Any, depth: int, on_item: Callable[[Any], Any] | None) -> List:
         result = List()
         result.line, result.lines = start.start_mark.line + 1, []
+        event: Any
         while not isinstance(event := next(self._events), yaml.SequenceEndEvent):
             item = self._value(event, depth + 1)
             result.append(on_item(item) if on_item else item)
@@ -143,6 +144,7 @@ class Reader:
         result = Map()
         result.line, result.lines = start.start_mark.line + 1, {}
         merged: list[Any] = []
+        event: Any
         while not isinstance(event := next(self._events), yaml.MappingEndEvent):
             key = self._value(event, depth + 1)
             if isinstance(event, yaml.ScalarEvent):

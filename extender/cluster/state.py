@@ -211,5 +211,7 @@ class Cluster:
         size = self._size + max(64, self._size // 4)
         self._free_rows += range(size - 1, self._size - 1, -1)
         self._size = size
-        for part in (self.nodes, self.guests, *self.tallies.values()):
-            part.grow(size)
+        self.nodes.grow(size)
+        self.guests.grow(size)
+        for tally in self.tallies.values():
+            tally.grow(size)

@@ -133,8 +133,9 @@ class Engine:
         # A nominated node is tried alone first, and a call with the others follows.
         if not waiter.logged and offer.names != [pod.nominated_node]:
             waiter.logged = True
-            unknown = len(offer.names) - len(offer.view)
-            reasons = ", ".join(filter(None, [summarize(blockers), unknown and f"{unknown} {offer.unknown_reason}"]))
+            reasons = summarize(blockers)
+            if unknown := len(offer.names) - len(offer.view):
+                reasons = f"{reasons}, {unknown} {offer.unknown_reason}".removeprefix(", ")
             message = "pod would be left with no node, but for Audit" if has_node else "pod left with no node"
             log.info(message, extra={"pod": str(pod), "reasons": reasons})
 

@@ -61,7 +61,7 @@ def _notes(policy: Policy, pod: Pod, view: View, scheduler_names: Collection[str
         notes.append("It has scheduling gates. No scheduler looks at it until they are removed.")
     if pod.scheduler_name not in (scheduler_names or ["default-scheduler"]):
         notes.append(
-            f"It is meant for another scheduler, {pod.scheduler_name}. The policy holds only if that calls the extender."
+            f"It is meant for another scheduler, {pod.scheduler_name}. The policy holds only if that one asks."
         )
     if pod.unchecked:
         notes.append(f"Not checked here, but by the scheduler: {', '.join(pod.unchecked)}.")

@@ -30,7 +30,7 @@ class Verdict:
         self.audited: list[Refusal] = []
         for rule, column in judge(policy, pod, view, stats):
             nodes = np.logical_and(column.values, self.passing)
-            if count := np.count_nonzero(nodes):
+            if count := int(np.count_nonzero(nodes)):
                 stats.of(rule).refused[rule.effective_mode] += count
                 if rule.audit:
                     self.audited.append(Refusal(rule, nodes, column))

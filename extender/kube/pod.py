@@ -186,8 +186,10 @@ def parse_pod(raw: bytes | Raw, keep: Projection | None = None) -> Pod:
     affinity = parse_affinity(bytes(spec.node_selector), bytes(spec.affinity))
     if keep is None or not spec.node_name:
         kept = bytes(raw)
+    elif keep.paths:
+        kept = _shared(keep(bytes(raw)))
     else:
-        kept = _shared(keep(bytes(raw))) if keep.paths else b"{}"
+        kept = b"{}"
     return Pod(
         uid=meta.uid or f"{namespace}/{meta.name}",
         namespace=namespace,

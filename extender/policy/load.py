@@ -1,7 +1,7 @@
 """From a file's bytes to a Policy, or to every mistake in it."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from extender.errors import read_file
 from extender.policy.problems import Location, describe, problem_at
 from extender.policy.schema import Policy
 from extender.rules import match
+from extender.rules.base import Rule
 from extender.rules.builtin import BUILT_IN
 from extender.rules.model import Scope, suggestion
 from extender.yamlfile import FileError, Map, Problem, Reader
@@ -99,7 +100,7 @@ def _repeated_names(document: Map) -> Iterator[tuple[Location, str]]:
 
 def _needing_cluster(policy: Policy) -> Iterator[tuple[Location, str]]:
     cause = "needs pods or namespaces, which --no-cluster does not have"
-    lists = (policy.filters, policy.scores, policy.preemption.protect, policy.preemption.costs)
+    lists: list[Sequence[Rule]] = [policy.filters, policy.scores, policy.preemption.protect, policy.preemption.costs]
     for location, rules in zip(_RULE_LISTS, lists, strict=True):
         for index, rule in enumerate(rules):
             if rule.needs_cluster():

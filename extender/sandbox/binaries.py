@@ -31,7 +31,6 @@ SOURCES = {
     "kubectl": Source("kubernetes-client", KUBERNETES, ("version", "--client")),
     "helm": Source("kubernetes-helm", "4.2.0", ("version", "--short")),
     "prometheus": Source("prometheus", "2.34.0"),
-    "promtool": Source("prometheus", "2.34.0"),
     "go": Source("go-nocgo", "1.26.3", ("version",)),
 }
 

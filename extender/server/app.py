@@ -151,7 +151,8 @@ class _Routes:
 
 
 async def _read(request: web.Request) -> bytes:
-    chunks, size = [], 0
+    chunks: list[bytes] = []
+    size = 0
     try:
         while max(size, request.content_length or 0) <= MAX_BODY:
             if request.content.at_eof():

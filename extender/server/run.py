@@ -84,7 +84,7 @@ async def serve(settings: Settings, on_ready: Callable[[str], None] = lambda url
         stack.push_async_callback(service.binder.finish)
         if settings.metrics_listen:
             await _listen(stack, monitoring_app(service), settings.metrics_listen, None)
-        url = await _listen(stack, full_app(service), settings.listen, certificates and certificates.listening)
+        url = await _listen(stack, full_app(service), settings.listen, certificates.listening if certificates else None)
         work.append(asyncio.create_task(background()))
         work[0].add_done_callback(lambda _: stop.set())
         await stop.wait()
@@ -127,7 +127,7 @@ async def _listen(
     try:
         await web.TCPSite(runner, host or None, port, ssl_context=tls, backlog=1024).start()
     except OSError as error:
-        cause = os.strerror(error.errno) if (error.errno or 0) > 0 else error.strerror
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
         raise ExtenderError(f"cannot listen on {host}:{port}: {cause}") from None
     host, port = runner.addresses[0][:2]
     url = f"{'https' if tls else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"

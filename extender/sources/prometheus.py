@@ -88,7 +88,7 @@ class Poller:
 
 def _identity(settings: Prometheus, name: str) -> tuple[str, ...] | None:
     query = settings.queries.get(name)
-    return query and (settings.url, query.query, query.node_label)
+    return (settings.url, query.query, query.node_label) if query else None
 
 
 async def _ask(session: aiohttp.ClientSession, settings: Prometheus, query: Query) -> Any:

@@ -78,7 +78,7 @@ class Waker:
 
     def _adopt(self) -> Iterator[None]:
         """Take on the pods that an earlier process may have refused."""
-        priorities = set()
+        priorities: set[int] = set()
         for name in list(self._cluster.nodes.rows):
             priorities.update(pod.priority for pod in self._cluster.pods_on(name).values())
             yield

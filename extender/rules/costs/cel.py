@@ -27,11 +27,11 @@ class CELCost(ExpressionRule, Cost):
 
     def cost(self, victim: Pod, preemptor: Pod, view: View, index: int) -> float:
         metrics = [float(column[0]) for column in self.metrics(view.part([index]))] if self._queries else []
-        placement = (self.of_pod(preemptor, view), view.feature(self.of_node, index), *metrics)
+        key = self.of_pod(preemptor, view), view.feature(self.of_node, index)
         fields = self.expression.reads["victim"](victim.raw)
-        cost = self._costs.recall((placement, fields))
+        cost = self._costs.recall((key, fields, *metrics))
         if cost is None:
-            cost = self._costs.remember((placement, fields), float(self.evaluate(*placement, victim=fields)))
+            cost = self._costs.remember((key, fields, *metrics), float(self.evaluate(*key, *metrics, victim=fields)))
         if not math.isfinite(cost):
             raise RuleError("the expression gave an infinite cost")
         return cost

@@ -1,0 +1,82 @@
+"""The default policy passes exactly the nodes that kube-scheduler's own filters pass.
+
+DIFFERENTIAL_SEEDS=100 tries a hundred random clusters in place of the usual few.
+"""
+
+import contextlib
+import json
+import os
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+
+from extender.scheduler_config import scheduler_config
+from tests.e2e.random_cluster import RandomCluster
+from tests.harness import wait_until
+
+SEEDS = int(os.environ.get("DIFFERENTIAL_SEEDS", "2"))
+
+
+@contextlib.contextmanager
+def witness():
+    """An extender that refuses every node, so nothing is bound, and notes what the scheduler offered each pod."""
+    offered = {}
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            call = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            offered[call["Pod"]["metadata"]["name"]] = set(call["NodeNames"])
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(b'{"NodeNames": []}')
+
+        def log_message(self, *args):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}", offered
+        finally:
+            server.shutdown()
+
+
+def scheduler_verdicts(cluster):
+    """The pending pods, each with the names of the nodes that pass the scheduler's filters."""
+
+    def all_tried():
+        pods = cluster.api.items("Pod", fieldSelector="spec.nodeName=")
+        reasons = [[c["reason"] for c in p["status"].get("conditions", ())] for p in pods]
+        return all(reason == ["Unschedulable"] for reason in reasons) and pods
+
+    with witness() as (url, offered), cluster.start_scheduler(scheduler_config(url=url)):
+        pods = wait_until(all_tried, "the scheduler to try every pod", interval=0.5)
+    # A pod that fits nowhere is never shown to an extender.
+    return [(pod, offered.get(pod["metadata"]["name"], set())) for pod in pods]
+
+
+@pytest.mark.both_versions
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_verdicts_equal_the_schedulers(cluster, seed):
+    random_cluster = RandomCluster(f"{cluster.version}/{seed}")
+    nodes = cluster.create(*random_cluster.nodes)
+    cluster.create(*random_cluster.running, *random_cluster.pending)
+    verdicts = scheduler_verdicts(cluster)
+    extender = cluster.start_extender()
+
+    differences = []
+    for pod, expected in verdicts:
+        by_name = extender.filter(pod, random_cluster.names)
+        in_full = extender.call("/filter", {"Pod": pod, "Nodes": {"items": nodes}, "NodeNames": None})
+        reasons = (by_name.get("FailedNodes") or {}) | (by_name.get("FailedAndUnresolvableNodes") or {})
+        passed = set(by_name["NodeNames"])
+        assert {item["metadata"]["name"] for item in in_full["Nodes"]["items"]} == passed
+        differences += [
+            f"{pod['metadata']['name']} on {name}: only the extender says {reasons.get(name, 'it fits')!r}"
+            for name in sorted(passed ^ expected)
+        ]
+    assert differences == []
+
+    fitting = sum(len(expected) for _, expected in verdicts) / (len(verdicts) * len(nodes))
+    assert 0.1 < fitting < 0.9, "a cluster where nearly all or nothing fits proves little"

@@ -1,0 +1,142 @@
+"""The extender's picture of a real cluster stays right through restarts and awkward objects."""
+
+from collections import Counter
+
+from extender.scheduler_config import scheduler_config
+from tests.builders import node, pod
+from tests.harness import wait_until
+
+
+def free_cpus(extender, node_name):
+    """How many whole CPUs the extender believes to be free there."""
+    return sum(bool(extender.fits(pod("probe", cpu=cpus), [node_name])) for cpus in range(1, 17))
+
+
+def wait_for_free_cpus(extender, **expected):
+    __tracebackhide__ = True
+    wait_until(lambda: {name: free_cpus(extender, name) for name in expected} == expected, f"free CPUs: {expected}")
+
+
+def test_a_burst_lands_within_its_limit_though_the_api_server_and_the_extender_die(cluster):
+    # There are exactly as many places as pods, so a leaked reservation strands a pod. Packing presses on the limit,
+    # so a lost one breaks it.
+    policy = {
+        "filters": [{"type": "PodLimit", "max": 10}],
+        "scores": [{"type": "Resources", "strategy": "MostAllocated"}],
+    }
+    names = [f"node-{i}" for i in range(50)]
+    cluster.create(*map(node, names), *(pod(f"burst-{i}", cpu="10m") for i in range(500)))
+    extender = cluster.start_extender(policy)
+    cluster.start_scheduler({**scheduler_config(url=extender.url), "podMaxBackoffSeconds": 2})
+
+    def binds():
+        return extender.metric("extender_binds_total", result="success")
+
+    wait_until(lambda: binds() >= 50, "the burst to begin", interval=0.01)
+    cluster.plane.api_server.kill()
+    before = binds()
+    cluster.plane.start_api_server()
+
+    wait_until(lambda: binds() >= before + 50, "binding to resume", interval=0.01, timeout=120)
+    extender.process.kill()
+    assert None in cluster.placements().values(), "the burst was over before the second fault"
+    extender.start()
+
+    placements = cluster.wait_all_bound(timeout=180)
+    assert Counter(placements.values()) == dict.fromkeys(names, 10)
+    wait_until(lambda: extender.metric("extender_reservations") == 0, "the last reservation to be settled")
+
+
+def test_the_cache_catches_up_with_what_changed_while_the_api_server_was_down(cluster):
+    cluster.create(
+        node("a", cpu=8),
+        node("retired", cpu=8),
+        pod("stays", node="a", cpu=1),
+        pod("goes", node="a", cpu=2),
+    )
+    extender = cluster.start_extender()
+
+    cluster.plane.api_server.kill()
+    cluster.etcd.delete("/registry/pods/default/goes")
+    cluster.etcd.delete("/registry/minions/retired")
+    assert (free_cpus(extender, "a"), free_cpus(extender, "retired")) == (5, 8)
+
+    cluster.plane.start_api_server()
+    wait_for_free_cpus(extender, a=7, retired=0)
+    cluster.create(pod("later", node="a", cpu=4))
+    wait_for_free_cpus(extender, a=3)
+
+
+def test_a_pod_recreated_under_the_same_name_is_another_pod(cluster):
+    cluster.create(node("a", cpu=8), node("b", cpu=8))
+    extender = cluster.start_extender()
+
+    def bind(created, node_name):
+        call = {"PodName": "db-0", "PodNamespace": "default", "PodUID": created["metadata"]["uid"], "Node": node_name}
+        return extender.call("/bind", call).get("Error")
+
+    [first] = cluster.create(pod("db-0", cpu=2))
+    assert extender.fits(first, ["a", "b"]) == {"a", "b"}
+    cluster.delete_pod("db-0")
+    [second] = cluster.create(pod("db-0", cpu=3))
+
+    assert bind(first, "a")
+    assert cluster.node_of("db-0") is None
+    assert not bind(second, "b")
+    assert cluster.node_of("db-0") == "b"
+    wait_for_free_cpus(extender, a=8, b=5)
+
+    cluster.delete_pod("db-0")
+    cluster.create(pod("db-0", node="a", cpu=1))
+    wait_for_free_cpus(extender, a=7, b=8)
+
+
+def test_terminating_pods_count_and_finished_ones_do_not_even_after_a_restart(cluster):
+    # Each sum of these requests can be made in only one way.
+    cpus = {"running": 1, "terminating": 2, "succeeded": 4, "failed": 8}
+    cluster.create(node("a", cpu=16), *(pod(name, node="a", cpu=cpu) for name, cpu in cpus.items()))
+    extender = cluster.start_extender()
+    assert free_cpus(extender, "a") == 1
+
+    cluster.delete_pod("terminating", grace=600)
+    cluster.api.patch("Pod", "succeeded", {"status": {"phase": "Succeeded"}}, status=True)
+    cluster.api.patch("Pod", "failed", {"status": {"phase": "Failed"}}, status=True)
+    wait_for_free_cpus(extender, a=13)
+
+    extender.restart()
+    assert free_cpus(extender, "a") == 13
+
+    cluster.delete_pod("terminating")
+    wait_for_free_cpus(extender, a=15)
+
+
+def test_a_node_may_come_after_its_pods_and_come_again(cluster):
+    cluster.create(pod("early", node="a", cpu=3))
+    extender = cluster.start_extender()
+
+    cluster.create(node("a", cpu=8))
+    wait_for_free_cpus(extender, a=5)
+    cluster.api.delete("Node", "a")
+    wait_for_free_cpus(extender, a=0)
+    cluster.create(node("a", cpu=16))
+    wait_for_free_cpus(extender, a=13)
+
+
+def test_objects_of_several_megabytes_are_listed_watched_and_scheduled(cluster):
+    def huge(name, **options):
+        made = pod(name, **options)
+        # A byte in etcd, and the six of \u003c in JSON: the only way past the 2 MB that the API server can store.
+        made["spec"]["containers"][0]["env"] = [{"name": "BLOB", "value": "<" * 1_000_000}]
+        return made
+
+    cluster.create(node("a", cpu=8), huge("listed", node="a", cpu=1))
+    assert len(cluster.api.raw("GET", "/api/v1/namespaces/default/pods/listed")) > 6_000_000
+    extender = cluster.start()
+    assert free_cpus(extender, "a") == 7
+
+    cluster.create(huge("watched", node="a", cpu=2))
+    wait_for_free_cpus(extender, a=5)
+
+    cluster.create(huge("scheduled", cpu=4))
+    assert cluster.wait_bound("scheduled") == "a"
+    wait_for_free_cpus(extender, a=1)

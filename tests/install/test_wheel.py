@@ -1,0 +1,33 @@
+"""The package as pip installs it, away from the checkout."""
+
+import json
+import subprocess
+import sys
+import sysconfig
+import venv
+
+from extender.sandbox.process import Process, reserved_port
+from tests.builders import pod
+from tests.harness.http import fetch
+from tests.install.helm import ROOT
+
+
+def test_the_wheel_serves_the_example(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    venv.create("env", symlinks=True)
+    pip = [sys.executable, "-m", "pip", "--quiet"]
+    subprocess.run([*pip, "wheel", "--no-deps", ROOT], check=True)
+    (wheel,) = tmp_path.glob("*.whl")
+    subprocess.run([*pip, "--python", "env", "install", "--no-deps", wheel], check=True)
+    # The dependencies are borrowed, to save installing them again. The editable install does not come along this way.
+    (site_packages,) = tmp_path.glob("env/lib/*/site-packages")
+    (site_packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
+    location = subprocess.check_output(["env/bin/python", "-c", "import extender; print(extender.__file__)"], text=True)
+    assert location.startswith(str(site_packages))
+
+    with reserved_port() as port:
+        command = ["env/bin/extender", "serve", "--example", f"--listen=127.0.0.1:{port}"]
+        with Process("extender", command, tmp_path / "extender.log") as extender:
+            extender.wait_until(lambda: fetch(f"http://127.0.0.1:{port}/readyz")[0] == 200)
+            assert json.loads(fetch(f"http://127.0.0.1:{port}/explain", pod("web"))[1])["fits"]
+            assert extender.terminate() == 0
