@@ -1,0 +1,1 @@
+"""How much work preemption destroys under the real scheduler, with and without the extender."""
