@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from extender.errors import ExtenderError
+from extender.text import printable
 
 MAX_DEPTH = 100
 MAX_ALIASED_VALUES = 200_000
@@ -24,7 +25,7 @@ class Problem(NamedTuple):
     cause: str
 
     def __str__(self) -> str:
-        return f"{self.file}:{self.line}: {self.cause}"
+        return printable(f"{self.file}:{self.line}: {self.cause}")
 
 
 class FileError(ExtenderError):

@@ -1,5 +1,7 @@
-"""Flags and value types that several commands share."""
+"""Flags, value types and ways to print that several commands share."""
 
+import json
+import os
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -9,9 +11,11 @@ import click
 
 from extender.kube.duration import parse_duration
 from extender.kube.quantity import NANO, parse_quantity
+from extender.text import printable
 
 F = TypeVar("F", bound=Callable[..., Any])
 FILE = click.Path(dir_okay=False, path_type=Path)
+output_option = click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text", show_default=True)
 
 
 def duration(text: str) -> float:
@@ -44,3 +48,12 @@ def source_options(command: F) -> F:
     ):
         command = option(command)
     return command
+
+
+def say(line: str = "", **style: Any) -> None:
+    """In colour only on a terminal."""
+    click.secho(printable(line), color=False if os.environ.get("NO_COLOR") else None, **style)
+
+
+def print_json(value: Any) -> None:
+    click.echo(json.dumps(value, indent=2))

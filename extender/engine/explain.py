@@ -5,22 +5,45 @@ from collections.abc import Collection
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
-from extender.cluster.columns import FAILED
+from extender.cluster.columns import FAILED, Array
 from extender.cluster.view import View
 from extender.engine.filtering import judge
 from extender.engine.scoring import Scores
-from extender.engine.stats import UNRECORDED
+from extender.engine.stats import RuleStats, Stats
 from extender.kube.pod import Pod
 from extender.policy.schema import Policy
+from extender.rules.base import Rule
+from extender.rules.builtin import NodeResourcesFit
+
+
+class _Failure(RuleStats):
+    cause = ""
+
+    def failed(self, rule: Rule, cause: str) -> None:
+        self.cause = self.cause or cause
+
+
+class Failures(Stats):
+    """Keeps why each rule could not be evaluated, and logs nothing."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._by_rule: dict[int, _Failure] = {}
+
+    def of(self, rule: Rule) -> _Failure:
+        return self._by_rule.get(id(rule)) or self._by_rule.setdefault(id(rule), _Failure())
 
 
 def explain(policy: Policy, pod: Pod, view: View, scheduler_names: Collection[str]) -> dict[str, Any]:
     """The JSON of `extender explain`."""
-    names = view.names()
+    if pod.node_name:
+        pod = replace(pod, created=None)  # Its age is no time spent waiting.
+    names, failures = view.names(), Failures()
     nodes: list[dict[str, Any]] = [{"refusals": []} for _ in names]
     passing, passing_built_in = np.ones(len(view), bool), np.ones(len(view), bool)
-    for rule, column in judge(policy, pod, view, UNRECORDED):
+    for rule, column in judge(policy, pod, view, failures):
         refused = column.values.nonzero()[0]
         if not rule.audit:
             passing[refused] = False
@@ -32,9 +55,12 @@ def explain(policy: Policy, pod: Pod, view: View, scheduler_names: Collection[st
             if detail := column.failure if code == FAILED else detail:
                 refusal["detail"] = detail
             nodes[index]["refusals"].append(refusal)
+        if isinstance(rule, NodeResourcesFit):
+            for index, share in zip(refused.tolist(), _shortfall(rule, pod, view.part(refused)).tolist(), strict=True):
+                nodes[index]["refusals"][-1]["shortfall"] = share
 
     fitting = passing.nonzero()[0].tolist()
-    scores = Scores(policy, pod, view.part(passing), UNRECORDED)
+    scores = Scores(policy, pod, view.part(passing), failures)
     by_rule = {name: values.round(2).tolist() for name, values in scores.by_rule.items()}
     for place, (index, final) in enumerate(zip(fitting, scores.final.tolist(), strict=True)):
         own = {name: values[place] for name, values in by_rule.items() if not math.isnan(values[place])}
@@ -42,6 +68,10 @@ def explain(policy: Policy, pod: Pod, view: View, scheduler_names: Collection[st
     top = scores.final.max(initial=0)
 
     notes = _notes(policy, pod, view, scheduler_names)
+    for each in (*policy.filters, *policy.scores):
+        if cause := failures.of(each).cause:
+            effect = "is ignored" if each.ignores_failure else "refuses" if each.phase == "filter" else "scores 0"
+            notes.append(f"The {each.phase} {each.name} {effect} where it cannot be evaluated: {cause}.")
     if not fitting and passing_built_in.any():
         notes.append("Only the extender refuses it. Autoscalers do not ask the extender, so they will add no node.")
     return {
@@ -49,16 +79,32 @@ def explain(policy: Policy, pod: Pod, view: View, scheduler_names: Collection[st
         "fits": sorted(names[index] for index in fitting),
         "best": sorted(names[index] for index in fitting if nodes[index]["score"] == top),
         "nodes": dict(sorted(zip(names, nodes, strict=True), key=lambda each: each[0])),
+        "scoreRules": {
+            each.name: {"weight": each.weight, "mode": each.effective_mode}
+            for each in policy.scores
+            if each.name in by_rule
+        },
         "notes": notes,
     }
+
+
+def _shortfall(rule: NodeResourcesFit, pod: Pod, view: View) -> Array:
+    """The largest share of a request that each node lacks."""
+    needs = [(resource, amount) for resource, amount in pod.requests.needs.items() if resource not in rule.ignored]
+    shares: Array = np.max([1 - view.free(resource).clip(0) / amount for resource, amount in needs], axis=0)
+    return shares.round(4)
 
 
 def _notes(policy: Policy, pod: Pod, view: View, scheduler_names: Collection[str]) -> list[str]:
     notes = []
     if pod.node_name:
         notes.append(f"It is already bound to {pod.node_name}. This is how it would fare if it were placed again.")
+    elif pod.nominated_node:
+        notes.append(f"It is nominated to {pod.nominated_node}, which the scheduler tries first.")
+    if pod.finished or pod.terminating:
+        notes.append(f"It {'has finished' if pod.finished else 'is being deleted'}, so no scheduler will place it.")
     if pod.gated:
-        notes.append("It has scheduling gates. No scheduler looks at it until they are removed.")
+        notes.append("It is gated: no scheduler looks at it until its schedulingGates are removed.")
     if pod.scheduler_name not in (scheduler_names or ["default-scheduler"]):
         notes.append(
             f"It is meant for another scheduler, {pod.scheduler_name}. The policy holds only if that one asks."

@@ -20,7 +20,7 @@ def pod_from_manifest(raw: bytes, priority_classes: Mapping[str, PriorityClass])
         pod = _pod_in(orjson.loads(raw))
         _apply_defaults(pod, priority_classes)
         return parse_pod(orjson.dumps(pod))
-    except (AttributeError, TypeError):
+    except (AttributeError, KeyError, TypeError):
         raise ValueError("it does not have the shape of a pod or a pod template") from None
 
 
@@ -50,6 +50,11 @@ def _pod_in(manifest: dict[str, Any]) -> dict[str, Any]:
         uid = meta.get("uid", "") if owner == kind else ""
         own["ownerReferences"] = [{"kind": owner, "name": own["name"], "uid": uid, "controller": True}]
     pod = {"metadata": (template.get("metadata") or {}) | own, "spec": template["spec"]}
+    if kind == "StatefulSet":
+        for claim in manifest["spec"].get("volumeClaimTemplates") or ():
+            name = (claim.get("metadata") or {}).get("name", "")
+            volume = {"name": name, "persistentVolumeClaim": {"claimName": f"{name}-{own['name']}-0"}}
+            pod["spec"]["volumes"] = [*(pod["spec"].get("volumes") or ()), volume]
     if kind == "DaemonSet":
         scheduling = (*_DAEMON_IGNORES, *(["network-unavailable"] if pod["spec"].get("hostNetwork") else []))
         added = [_toleration(key, "NoExecute") for key in _LOST_NODE] + [

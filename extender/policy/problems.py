@@ -1,12 +1,10 @@
-"""Validation errors in a user's words, at the line where they are."""
+"""Validation errors in a user's words."""
 
 import re
-from typing import Any
 
 from pydantic_core import ErrorDetails
 
 from extender.rules.model import EMPTY, suggestion
-from extender.yamlfile import List, Map, Problem
 
 Location = tuple[str | int, ...]
 
@@ -49,15 +47,3 @@ def describe(error: ErrorDetails) -> tuple[Location, str]:
         hint = f"; did you mean [{value:.80}]?" if kind == "list_type" and isinstance(value, str) else ""
         return location, f"must be {_EXPECTED[kind]}, not {actual}{hint}"
     return location, re.sub(r"^\w+ should", "must", error["msg"]).replace(" after validation", "")
-
-
-def problem_at(document: Map, file: str, location: Location, cause: str) -> Problem:
-    value: Any = document
-    line, path = document.line, ""
-    for step in location:
-        # Steps that the file does not have are the validator's own: a rule's type, or a match read as a list of one.
-        if isinstance(value, Map) and isinstance(step, str) and step in value:
-            line, value, path = value.lines[step], value[step], f"{path}.{step}"
-        elif isinstance(value, List) and isinstance(step, int):
-            line, value, path = value.lines[step], value[step], f"{path}[{step}]"
-    return Problem(file, line, f"{path[1:]}: {cause}" if path else cause)

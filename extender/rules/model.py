@@ -65,12 +65,18 @@ class Model(BaseModel):
 EMPTY = object()
 
 
+def closest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | None:
+    by_lower = {choice.lower(): choice for choice in choices}
+    close = difflib.get_close_matches(word[:300].lower(), by_lower, 1, cutoff)
+    return by_lower[close[0]] if close else None
+
+
 def suggestion(word: str, choices: Iterable[str]) -> str:
     """The end of a message about a word that is not among the choices."""
-    by_lower = {choice.lower(): choice for choice in choices}
-    if close := difflib.get_close_matches(word.lower(), by_lower, 1):
-        return f"; did you mean {by_lower[close[0]]}?"
-    return f"; the choices are {', '.join(by_lower.values())}" if by_lower else ""
+    choices = list(choices)
+    if close := closest(word, choices):
+        return f"; did you mean {close}?"
+    return f"; the choices are {', '.join(choices)}" if 0 < len(choices) <= 20 else ""
 
 
 def parsed(parse: Callable[[str], T], what: str) -> PlainValidator:

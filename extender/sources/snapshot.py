@@ -31,8 +31,8 @@ def read_objects(path: Path) -> Iterator[dict[str, Any]]:
             yield orjson.loads(bytes(entry.raw)) | {"kind": entry.kind}
 
 
-def load_snapshot(cluster: Cluster, paths: Sequence[Path]) -> Iterator[None]:
-    """A step for each object. One that cannot be read is logged and left out."""
+def load_snapshot(cluster: Cluster, paths: Sequence[Path]) -> Iterator[Entry]:
+    """A step for each object, once it is in the cluster. One that cannot be read is logged and left out."""
     for path in paths:
         loaded, skipped = 0, []
         for entry in read_entries(path):
@@ -44,7 +44,8 @@ def load_snapshot(cluster: Cluster, paths: Sequence[Path]) -> Iterator[None]:
                 loaded += 1
             except UNREADABLE as error:
                 skipped.append(f"{entry.where}: {describe(error)}")
-            yield
+            else:
+                yield entry
         if skipped and not loaded:
             raise ExtenderError(skipped[0])
         for cause in skipped[:20]:

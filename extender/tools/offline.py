@@ -1,0 +1,27 @@
+"""Policies on a cluster from files."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from extender.cluster.state import Cluster
+from extender.errors import ExtenderError
+from extender.kube.fields import Projection
+from extender.pacing import at_once
+from extender.policy.schema import Policy
+from extender.sources.dumps import Entry
+from extender.sources.snapshot import load_snapshot
+
+GET_SNAPSHOT = "kubectl get nodes,pods,namespaces,pdb,priorityclasses -A -o json"
+
+
+def prepare(cluster: Cluster, *policies: Policy) -> None:
+    """Have a cluster that is still empty keep all that any of the policies reads."""
+    cluster.pod_fields = Projection(path for policy in policies for path in policy.bound_pod_fields.paths)
+    for policy in policies:
+        at_once(cluster.prepare(policy.features, policy.counts))
+
+
+def load(cluster: Cluster, snapshots: Sequence[Path]) -> Iterator[Entry]:
+    yield from load_snapshot(cluster, snapshots)
+    if not cluster.nodes.rows:
+        raise ExtenderError(f"there is no node in {', '.join(map(str, snapshots))}: save one with {GET_SNAPSHOT}")
