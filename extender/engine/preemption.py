@@ -1,24 +1,32 @@
 """Choosing among the scheduler's preemption candidates. It checks nothing in the reply, so all is checked here."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
-from extender.cluster.columns import RuleError
 from extender.cluster.state import Cluster
 from extender.cluster.view import View
-from extender.engine.budgets import Allowances, Promise
+from extender.engine.budgets import Allowances
 from extender.engine.filtering import Verdict
-from extender.engine.stats import Stats
+from extender.engine.history import History
+from extender.engine.reselection import lacks_only_room, reselect
+from extender.engine.stats import UNRECORDED, Stats
 from extender.engine.victims import Appraiser
 from extender.kube.pod import Pod
+from extender.kube.resources import Requests
 from extender.policy.schema import Policy
+from extender.rules.match import reads_namespace
 
-OUTCOMES = ("chosen", "outranked", "refused", "protected", "budget", "no_victims", "invalid_victim")
-_SEARCH_STEPS = 10_000  # For one call, shared between its nodes.
+OUTCOMES = ("chosen", "outranked", "deferred", "refused", "protected", "budget", "no_victims", "invalid_victim")
+_BATCH = 100  # Nodes on which to reselect before seeing whether one will do: the scheduler's own smallest sample.
+_SEARCH_STEPS = 10_000  # Shared between the nodes of a batch.
+_SAME = 1e-12  # Costs that differ by no more than this share are equal but for rounding.
 
 
 class Proposal(NamedTuple):
@@ -49,113 +57,174 @@ class Preemption:
         cluster: Cluster,
         pod: Pod,
         proposals: Mapping[str, Proposal],
-        promises: dict[str, Promise],
+        history: History,
         stats: Stats,
     ) -> None:
-        self._policy, self._cluster, self._pod = policy, cluster, pod
-        self.appraiser = Appraiser(policy, cluster, pod, Allowances(cluster, pod, promises), stats)
+        if not isinstance(history, History):  # TRANSITION
+            history = History(cluster)
+        self._policy, self._cluster, self._pod, self._history = policy, cluster, pod, history
+        self._proposals = proposals
+        self._allowances = Allowances(cluster, pod, history.promises())
+        self.appraiser = Appraiser(policy, cluster, pod, self._allowances, stats)
         self.candidates = [self._vet(node, proposal) for node, proposal in proposals.items()]
-        if policy.preemption.reselect_victims:
+        if policy.preemption.reselect_victims and lacks_only_room(pod):
             self._reselect(self.with_outcome("protected", "budget"))
         self.verdict = self._filter(self.with_outcome(""), stats)
         self._appraise(self.with_outcome(""))
         self._rank(self.with_outcome(""))
-        self.chosen = self.with_outcome("chosen")
         self.appraiser.record_durations()
 
-    def keep_first(self) -> None:
-        for candidate in self.chosen[1:]:
-            candidate.drop("outranked", "tied with the chosen one")
-        del self.chosen[1:]
+    @property
+    def chosen(self) -> list[Candidate]:
+        return self.with_outcome("chosen")
+
+    def with_outcome(self, *outcomes: str) -> list[Candidate]:
+        return [candidate for candidate in self.candidates if candidate.outcome in outcomes]
 
     def dropped(self) -> str:
         causes = Counter(candidate.cause for candidate in self.candidates if candidate.outcome != "chosen")
         return ", ".join(f"{count} {cause}" for cause, count in causes.most_common(10))
 
-    def with_outcome(self, *outcomes: str) -> list[Candidate]:
-        return [candidate for candidate in self.candidates if candidate.outcome in outcomes]
+    def commit(self) -> None:
+        """For a reply that a scheduler will act on: weigh it against the calls before, and note it for those after."""
+        if self._history.may_lag(self._pod, [node for node, each in self._proposals.items() if each.victims]):
+            for candidate in self.with_outcome("chosen", "outranked"):
+                candidate.drop("deferred", "were held back, as the scheduler sees room on another node")
+        if not (chosen := self.chosen):
+            return
+        charged = self._allowances.charged
+        if self.appraiser.strict and any(charged(victim) for each in chosen for victim in each.victims):
+            # Only with one node is it certain which budgets will be used.
+            while len(chosen) > 1:
+                chosen.pop().drop("outranked", "tied with the chosen one")
+        charges = {victim.uid: budgets for victim in chosen[0].victims if (budgets := charged(victim))}
+        self._history.note_choice(self._pod, chosen[0].node if len(chosen) == 1 else None, charges)
 
     def _vet(self, node: str, proposal: Proposal) -> Candidate:
         candidate = Candidate(node)
-        on_node = self._cluster.pods_on(node)
-        found = [on_node.get(victim) if isinstance(victim, str) else victim for victim in proposal.victims]
+        found = [self._find(node, victim) for victim in proposal.victims]
         victims = list({victim.uid: victim for victim in found if victim}.values())
         if not found:
             candidate.drop("no_victims", "had no victims")
         elif node not in self._cluster.nodes.rows:
             candidate.drop("refused", "node(s) were not yet known to the extender")
-        elif not all(found) or any(victim.node_name not in (node, "") for victim in victims):
+        elif not all(found):
             candidate.drop("invalid_victim", "had a victim not known to be on the node")
         elif any(victim.priority >= self._pod.priority for victim in victims):
             candidate.drop("invalid_victim", "had a victim without a lower priority")
         else:
             self._assign(candidate, victims)
-            if not any(map(self.appraiser.allowances.covering, victims)):
-                # The scheduler may know of a budget that has not reached the cache.
-                candidate.violations = min(max(proposal.violations, 0), len(victims))
-            protectors = [self.appraiser.protector(victim, count=True) for victim in victims]
-            if protector := next(filter(None, protectors), None):
+            if proposal.violations > 0 and not any(map(self._allowances.covering, victims)):
+                # The scheduler knows of a budget that has not reached the cache.
+                candidate.violations = min(proposal.violations, len(victims))
+            # Either copy of a pod may be the newer one.
+            on_node = self._cluster.pods_on(node)
+            cached = [on_node[each.uid] for each in victims if on_node.get(each.uid, each) is not each]
+            if protector := self.appraiser.protector(victims + cached):
                 candidate.drop("protected", f"had a victim protected by {protector}")
             elif candidate.violations and self.appraiser.strict:
                 candidate.drop("budget", "would violate a disruption budget")
         return candidate
 
+    def _find(self, node: str, victim: Pod | str) -> Pod | None:
+        """None unless it is on the node, and all that could protect it is known."""
+        cluster = self._cluster
+        if isinstance(victim, str):
+            return cluster.pods_on(node).get(victim)
+        if victim.uid in cluster.pods_on(node):
+            return victim
+        if victim.node_name != node or cluster.placement(victim):
+            return None
+        if victim.priority_class and victim.priority_class not in cluster.priority_classes:
+            return None
+        protections = self._policy.preemption.protect
+        if victim.namespace not in cluster.namespaces and any(reads_namespace(p.all_matches) for p in protections):
+            return None
+        # The scheduler's copy of a pod that it has only just placed does not say when.
+        return victim if victim.scheduled or victim.started else replace(victim, scheduled=cluster.clock())
+
     def _assign(self, candidate: Candidate, victims: list[Pod]) -> None:
-        candidate.victims = sorted(victims, key=lambda victim: -victim.priority)
-        candidate.violations = self.appraiser.allowances.violations(candidate.victims)
+        # Within a priority the oldest comes first, as in the scheduler's own lists.
+        candidate.victims = sorted(victims, key=lambda victim: (-victim.priority, victim.started or math.inf))
+        candidate.violations = self._allowances.violations(candidate.victims)
 
     def _reselect(self, candidates: list[Candidate]) -> None:
-        # The scheduler keeps room for the pods nominated to a node, unless they rank below this one.
-        nominees: dict[str, list[Pod]] = {}
-        for other in self._cluster.pending.values() if candidates else ():
-            waiting = other.nominated_node and other.uid not in self._cluster.reserved
-            if waiting and other.priority >= self._pod.priority and other.uid != self._pod.uid:
-                nominees.setdefault(other.nominated_node, []).append(other)
-        view = View.of(self._cluster, [candidate.node for candidate in candidates])
-        for index, candidate in enumerate(candidates):
-            steps = _SEARCH_STEPS // len(candidates)
-            victims = self.appraiser.reselect(view, index, nominees.get(candidate.node, []), steps)
-            # A violation that only the scheduler knows of could lie in any other set too.
-            unexplained = candidate.violations > self.appraiser.allowances.violations(candidate.victims)
-            if victims and not (unexplained and self.appraiser.strict):
-                self._assign(candidate, victims)
-                candidate.outcome, candidate.reselected = "", True
+        if self.appraiser.strict:
+            # A budget that only the scheduler knows of could cover any other set too.
+            candidates = [each for each in candidates if each.violations <= self._allowances.violations(each.victims)]
+        nominees = defaultdict(list)
+        for nominee in self._history.nominees(self._pod) if candidates else ():
+            nominees[nominee.node_name].append(nominee)
+        if len(candidates) > _BATCH:
+            candidates.sort(key=self._lowest_priority)
+        for start in range(0, len(candidates), _BATCH):
+            batch = candidates[start : start + _BATCH]
+            view, steps = View.of(self._cluster, [each.node for each in batch]), _SEARCH_STEPS // len(batch)
+            for index, candidate in enumerate(batch):
+                if victims := reselect(self.appraiser, view, index, candidate.victims, nominees[candidate.node], steps):
+                    self._assign(candidate, victims)
+                    candidate.outcome, candidate.reselected = "", True
+            if self._judge([each for each in batch if each.reselected], UNRECORDED).passing.any():
+                return
+
+    def _lowest_priority(self, candidate: Candidate) -> int:
+        return min([pod.priority for pod in self._cluster.pods_on(candidate.node).values()], default=0)
 
     def _filter(self, candidates: list[Candidate], stats: Stats) -> Verdict:
-        gone = []
-        for candidate in candidates:
-            on_node = self._cluster.pods_on(candidate.node)
-            gone.append([victim for victim in candidate.victims if victim.uid in on_node])
-        view = View.of(self._cluster, [candidate.node for candidate in candidates], gone)
-        verdict = Verdict(self._policy, self._pod, view, stats)
+        verdict = self._judge(candidates, stats)
         for index in (~verdict.passing).nonzero()[0].tolist():
             candidates[index].drop("refused", verdict.reason(index))
         return verdict
 
+    def _judge(self, candidates: list[Candidate], stats: Stats) -> Verdict:
+        with self._nominees_landed():
+            view = View.of(self._cluster, [each.node for each in candidates], [each.victims for each in candidates])
+            return Verdict(self._policy, self._pod, view, stats)
+
+    @contextmanager
+    def _nominees_landed(self) -> Iterator[None]:
+        """Or three replicas could each evict a pod in a zone that a PodLimit opens to one."""
+        counting = any(rule.counts() for rule in self._policy.filters)
+        nominees = self._history.nominees(self._pod, imminent=True) if counting else []
+        try:
+            for pod in nominees:
+                # The scheduler has allowed for the room that they take.
+                self._cluster.reserve(replace(pod, requests=Requests({}, {}), host_ports=()), pod.node_name)
+            yield
+        finally:
+            for pod in nominees:
+                self._cluster.release(pod.uid)
+
     def _appraise(self, candidates: list[Candidate]) -> None:
         view = View.of(self._cluster, [candidate.node for candidate in candidates])
         for index, candidate in enumerate(candidates):
-            try:
-                candidate.costs = self.appraiser.costs(candidate.victims, view, index)
-            except RuleError as rule:
-                candidate.drop("refused", f"had a cost that could not be evaluated (rule {rule})")
+            for rule in self._policy.preemption.costs:
+                costs = self.appraiser.costs(rule, candidate.victims, view, index)
+                if None in costs:
+                    candidate.drop("refused", f"had a cost that could not be evaluated (rule {rule.name})")
+                    break
+                candidate.costs.append(math.fsum(filter(None, costs)))
 
     def _rank(self, candidates: list[Candidate]) -> None:
         if not candidates:
             return
         costs = np.array([candidate.costs for candidate in candidates])
-        low, high = costs.min(axis=0), costs.max(axis=0)
-        spread = np.where(np.isclose(low, high, rtol=1e-12, atol=0), np.inf, high - low)
-        totals = ((costs - low) / spread * [rule.weight for rule in self._policy.preemption.costs]).sum(axis=1)
+        low = costs.min(axis=0)
+        above = np.where(np.isclose(costs, low, rtol=_SAME, atol=0), 0, costs - low)
+        spread = above.max(axis=0)
+        weights = [rule.weight for rule in self._policy.preemption.costs]
+        totals = (above / np.where(spread, spread, 1) * weights).sum(axis=1).tolist()
         ranks = [
-            (candidate.violations, candidate.victims[0].priority, round(total, 12))
-            for candidate, total in zip(candidates, totals.tolist(), strict=True)
+            (candidate.violations, candidate.victims[0].priority, total)
+            for candidate, total in zip(candidates, totals, strict=True)
         ]
-        best = min(ranks)
-        for candidate, rank in zip(candidates, ranks, strict=True):
-            if rank == best:
-                candidate.outcome = "chosen"
-            elif rank[0] > best[0]:
+        fewest, lowest, cheapest = min(ranks)
+        for candidate, (violations, priority, total) in zip(candidates, ranks, strict=True):
+            if violations > fewest:
                 candidate.drop("outranked", "would violate more disruption budgets")
+            elif priority > lowest:
+                candidate.drop("outranked", "had victims of higher priority")
+            elif not math.isclose(total, cheapest, rel_tol=_SAME):
+                candidate.drop("outranked", "cost more")
             else:
-                candidate.drop("outranked", "had victims of higher priority" if rank[1] > best[1] else "cost more")
+                candidate.outcome = "chosen"

@@ -1,6 +1,7 @@
 """Pods that preemption must spare."""
 
 import math
+from collections.abc import Sequence
 from typing import Literal
 
 from extender.kube.fields import Path
@@ -28,16 +29,15 @@ class Protection(MatchedRule):
     def needs_cluster(self) -> bool:
         return True
 
-    def in_force(self, victim: Pod, preemptor: Pod, now: float) -> bool:
-        if preemptor.priority >= self.below_priority:
-            return False
-        return self.min_runtime is None or now < (victim.started or victim.placed or now) + self.min_runtime
+    def within_runtime(self, pods: Sequence[Pod], now: float) -> Sequence[Pod]:
+        if self.min_runtime is None:
+            return pods
+        since = now - self.min_runtime
+        return [pod for pod in pods if (pod.started or pod.placed or now) > since]
 
 
-def tolerates_preemption(victim: Pod, priority_class: PriorityClass, preemptor: Pod, now: float) -> bool:
-    """As the PreemptionToleration plugin of scheduler-plugins decides it."""
-    if preemptor.priority >= priority_class.minimum_preemptable_priority:
-        return False
+def tolerates_preemption(victim: Pod, priority_class: PriorityClass, now: float) -> bool:
+    """Against a preemptor below the class's minimum, as PreemptionToleration in scheduler-plugins decides."""
     # The plugin spares a pod without a PodScheduled condition for ever; its start time serves as well.
     since = victim.scheduled or victim.started or math.inf
     return priority_class.toleration_seconds < 0 or now < since + priority_class.toleration_seconds

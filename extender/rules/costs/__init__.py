@@ -1,1 +1,3 @@
 """Costs of evicting a pod."""
+
+LIMIT = 1e18  # Of one victim's cost, so that no sum overflows.

@@ -1,20 +1,21 @@
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import Field
 
 from extender.cluster.view import View
 from extender.kube.fields import Path
 from extender.kube.pod import Pod
 from extender.rules.base import Cost
-from extender.rules.model import Number
-
-_LIMIT = 1e18
+from extender.rules.costs import LIMIT
+from extender.rules.model import LabelKey, Number
 
 
 class Annotation(Cost):
     """The number in an annotation of each victim."""
 
     type: Literal["Annotation"]
-    key: str
-    default: Number = 0
+    key: LabelKey
+    default: Annotated[Number, Field(ge=-LIMIT, le=LIMIT)] = 0
     """For a victim without the annotation, or whose value is no number."""
 
     def bound_pod_paths(self) -> set[Path]:
@@ -26,4 +27,4 @@ class Annotation(Cost):
             value = float(victim.annotations[self.key])
         except (KeyError, TypeError, ValueError):
             return self.default
-        return value if abs(value) <= _LIMIT else self.default
+        return value if abs(value) <= LIMIT else self.default

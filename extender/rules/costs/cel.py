@@ -1,4 +1,3 @@
-import math
 from functools import cached_property
 from typing import Any, Literal
 
@@ -7,6 +6,7 @@ from extender.cluster.view import View
 from extender.kube.fields import Path
 from extender.kube.pod import Pod
 from extender.rules.base import Cost
+from extender.rules.costs import LIMIT
 from extender.rules.expression import ExpressionRule
 from extender.rules.programs import VictimNumber
 
@@ -32,6 +32,6 @@ class CELCost(ExpressionRule, Cost):
         cost = self._costs.recall((key, fields, *metrics))
         if cost is None:
             cost = self._costs.remember((key, fields, *metrics), float(self.evaluate(*key, *metrics, victim=fields)))
-        if not math.isfinite(cost):
-            raise RuleError("the expression gave an infinite cost")
+        if not abs(cost) <= LIMIT:
+            raise RuleError(f"the expression gave {cost}, which is no number between -{LIMIT:g} and {LIMIT:g}")
         return cost

@@ -1,0 +1,86 @@
+"""What the last calls imply for preemption. The scheduler goes on to the next pod before any watch shows it."""
+
+from collections import deque
+from collections.abc import Collection
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from extender.cluster.columns import Recent
+from extender.cluster.state import Cluster
+from extender.cluster.view import View
+from extender.engine.filtering import Verdict
+from extender.kube.objects import Budget
+from extender.kube.pod import Pod
+
+_PROMISE_LASTS = 10
+_DOUBT_LASTS = 2
+_MOST_DOUBTED = 100
+
+
+class Promise(NamedTuple):
+    """A reply that named one node, so that its evictions are certain."""
+
+    preemptor: str
+    node: str
+    charges: dict[str, list[Budget]]  # By victim's UID, and as they were then.
+    expires: float
+
+
+class _Doubt(NamedTuple):
+    """Nodes on which the scheduler saw room for a pod, and the cache did not."""
+
+    nodes: frozenset[str]
+    expires: float
+
+
+class History:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._promises: deque[Promise] = deque()
+        self._doubts: Recent[str, _Doubt] = Recent(2048)
+
+    def note_refusal(self, pod: Pod, view: View, verdict: Verdict) -> None:
+        """For a filter call that left the pod without a node."""
+        full = [nodes.nonzero()[0][:_MOST_DOUBTED] for rule, nodes, _ in verdict.enforced if rule.resolvable]
+        if names := frozenset(name for indices in full for name in view.part(indices).names()):
+            earlier = self._doubts.get(pod.uid)
+            # A difference that lasts is no lag, and must not block preemption. Victims on their way out do end.
+            if not earlier or (pod.nominated_node in names and self._is_clearing(pod.nominated_node)):
+                self._doubts.remember(pod.uid, _Doubt(names, view.now + _DOUBT_LASTS))
+
+    def may_lag(self, pod: Pod, full: Collection[str]) -> bool:
+        """Whether the scheduler may be preempting only because the cache has yet to see some pod go."""
+        doubt = self._doubts.get(pod.uid)
+        return doubt is not None and self._cluster.clock() < doubt.expires and doubt.nodes.isdisjoint(full)
+
+    def note_choice(self, pod: Pod, node: str | None, charges: dict[str, list[Budget]]) -> None:
+        """`node` is None if the scheduler has several to choose from."""
+        self._doubts.pop(pod.uid, None)
+        if node:
+            self.promises().append(Promise(pod.uid, node, charges, self._cluster.clock() + _PROMISE_LASTS))
+
+    def promises(self) -> deque[Promise]:
+        now = self._cluster.clock()
+        while self._promises and self._promises[0].expires <= now:
+            self._promises.popleft()
+        return self._promises
+
+    def nominees(self, preemptor: Pod, *, imminent: bool = False) -> list[Pod]:
+        """The pods for which the scheduler keeps room against this one, each as if bound to its nominated node.
+
+        `imminent` leaves out those that wait for no victim, whose nomination may never come to anything.
+        """
+        promised = {each.preemptor: each.node for each in self.promises()}
+        nominees = []
+        for uid, pod in self._cluster.pending.items():
+            node = promised.get(uid) or pod.nominated_node
+            if not node or pod.priority < preemptor.priority or uid == preemptor.uid:
+                continue
+            waiting = not pod.terminating and uid not in self._cluster.reserved
+            if waiting and (not imminent or uid in promised or self._is_clearing(node)):
+                nominees.append(replace(pod, node_name=node))
+        return nominees
+
+    def _is_clearing(self, node: str) -> bool:
+        return any(pod.terminating for pod in self._cluster.pods_on(node).values())
