@@ -5,6 +5,7 @@ from functools import lru_cache
 import msgspec
 
 from extender.kube.labels import Expression, LabelSelector, Requirement, Selector
+from extender.kube.meta import LabelMap, decoder
 
 NODE_NAME = "metadata name"  # Stands for the field among label keys, none of which has a space.
 
@@ -45,22 +46,22 @@ class _Affinity(msgspec.Struct, rename="camel"):
     pod_anti_affinity: _PodAffinity | None = None
 
 
-_decode_affinity = msgspec.json.Decoder(_Affinity | None).decode
-_decode_labels = msgspec.json.Decoder(dict[str, str] | None).decode
+_decode_affinity = decoder(_Affinity | None, "spec.affinity")
+_decode_labels = decoder(LabelMap | None, "spec.nodeSelector")
 
 
 @lru_cache(maxsize=1024)
 def parse_affinity(node_selector: bytes, affinity: bytes) -> Affinity:
     """From the JSON of `spec.nodeSelector` and `spec.affinity`."""
-    labels = _decode_labels(node_selector) or {}
-    spec = _decode_affinity(affinity) or _Affinity()
+    labels: LabelMap = _decode_labels(node_selector) or {}
+    spec: _Affinity = _decode_affinity(affinity) or _Affinity()
     node_terms = None
     if spec.node_affinity and spec.node_affinity.required:
         node_terms = tuple(filter(None, map(_node_term, spec.node_affinity.required.node_selector_terms or ())))
     attracted = spec.pod_affinity and spec.pod_affinity.required
     repelled = (spec.pod_anti_affinity and spec.pod_anti_affinity.required) or []
     return Affinity(
-        node_selector=tuple(Requirement(key, "In", frozenset([value])) for key, value in labels.items()),
+        node_selector=tuple(Requirement(key, "In", frozenset([value or ""])) for key, value in labels.items()),
         node_terms=node_terms,
         needs_pods=bool(attracted or repelled),
         repels=tuple(_repelled(term.label_selector) for term in repelled if term.label_selector),

@@ -1,15 +1,49 @@
 """What all objects share. Every parser in this package raises one of UNREADABLE for an object that it cannot read."""
 
+from collections.abc import Callable
 from functools import lru_cache
+from typing import Any
 
 import msgspec
+import orjson
 
 from extender.kube.labels import Labels
 
 UNREADABLE = (ValueError, msgspec.DecodeError, RecursionError)
 NULL = msgspec.Raw(b"null")
 
-_decode_labels = msgspec.json.Decoder(dict[str, str] | None).decode
+
+def decoder(shape: Any, field: str = "") -> Callable[[bytes | msgspec.Raw], Any]:
+    """Like the API server, it takes a null for a field left out. `field` is the value's place in its object."""
+    strict = msgspec.json.Decoder(shape).decode
+
+    def decode(raw: bytes | msgspec.Raw) -> Any:
+        try:
+            try:
+                return strict(raw)
+            except msgspec.ValidationError as error:
+                if "got `null`" not in str(error):
+                    raise
+                return strict(orjson.dumps(_without_nulls(orjson.loads(bytes(raw)))))
+        except msgspec.ValidationError as error:
+            cause, _, path = str(error).partition(" - at `$")
+            place = (field + path.removesuffix("`").replace("[...]", "")).removeprefix(".")
+            raise ValueError(f"{place}: {cause}" if place else cause) from None
+        except orjson.JSONEncodeError:
+            raise RecursionError from None
+
+    return decode
+
+
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        kept = {key: each for key, each in value.items() if each is not None}
+        return {key: each if key in ("labels", "nodeSelector") else _without_nulls(each) for key, each in kept.items()}
+    return list(map(_without_nulls, value)) if isinstance(value, list) else value
+
+
+LabelMap = dict[str, str | None]  # Here a null is the empty value.
+_decode_labels = decoder(LabelMap | None, "metadata.labels")
 
 
 class _Name(msgspec.Struct, rename="camel", gc=False):
@@ -29,7 +63,7 @@ identify = msgspec.json.Decoder(Identity).decode
 @lru_cache(maxsize=4096)
 def shared_labels(raw: bytes) -> Labels:
     """One map for all the pods of a workload."""
-    return _decode_labels(raw) or {}
+    return {key: value or "" for key, value in (_decode_labels(raw) or {}).items()}
 
 
 def describe(error: Exception) -> str:

@@ -3,10 +3,10 @@
 import re
 from sys import intern
 
-import msgspec
 from msgspec import Raw, Struct
 
 from extender.kube.labels import Labels
+from extender.kube.meta import LabelMap, decoder
 from extender.kube.quantity import parse_quantity, scheduler_units
 from extender.kube.resources import ResourceList
 from extender.kube.taints import Taints
@@ -28,7 +28,7 @@ class Node(Struct, gc=False, kw_only=True):
 
 class _Metadata(Struct, gc=False):
     name: str = ""
-    labels: dict[str, str] | None = None
+    labels: LabelMap | None = None
 
 
 class _Spec(Struct, gc=False):
@@ -58,24 +58,24 @@ class _Node(Struct, gc=False):
     status: _Status | None = None
 
 
-_decode = msgspec.json.Decoder(_Node).decode
+_decode = decoder(_Node)
 
 
 def parse_node(raw: bytes | Raw) -> Node:
-    node = _decode(raw)
+    node: _Node = _decode(raw)
     spec, status = node.spec or _Spec(), node.status or _Status()
     if not _NAME.fullmatch(node.metadata.name):
         raise ValueError(f"{node.metadata.name[:300]!r} is not a node name")
     # The API server fills in a missing allocatable from the capacity.
-    allocatable = status.capacity if status.allocatable is None else status.allocatable
+    allocatable = status.allocatable or status.capacity or {}
     return Node(
         name=intern(node.metadata.name),
-        labels={intern(key): intern(value) for key, value in (node.metadata.labels or {}).items()},
+        labels={intern(key): intern(value or "") for key, value in (node.metadata.labels or {}).items()},
         taints=spec.taints or (),
         unschedulable=spec.unschedulable,
         conditions=tuple((intern(each.type), intern(each.status)) for each in status.conditions or ()),
         allocatable={
-            intern(name): scheduler_units(name, parse_quantity(amount)) for name, amount in (allocatable or {}).items()
+            intern(name): scheduler_units(name, parse_quantity(amount)) for name, amount in allocatable.items()
         },
         addresses=tuple(each.address for each in status.addresses or ()),
         raw=bytes(raw),

@@ -2,11 +2,11 @@
 
 from functools import lru_cache
 
-import msgspec
 import orjson
 from msgspec import Raw, Struct
 
 from extender.kube.labels import Labels, LabelSelector, Selector, parse_int64
+from extender.kube.meta import LabelMap, decoder
 from extender.kube.pod import Pod
 
 _TOLERATION = "preemption-toleration.scheduling.x-k8s.io/"
@@ -42,7 +42,7 @@ class PriorityClass(Struct, gc=False):
 class _Metadata(Struct):
     name: str
     namespace: str = ""
-    labels: dict[str, str] | None = None
+    labels: LabelMap | None = None
     annotations: dict[str, str] | None = None
 
 
@@ -72,9 +72,15 @@ class _PriorityClass(Struct, rename="camel"):
     global_default: bool = False
 
 
+_decode_namespace = decoder(_Namespace)
+_decode_budget = decoder(_Budget)
+_decode_priority_class = decoder(_PriorityClass)
+
+
 def parse_namespace(raw: bytes | Raw) -> Namespace:
-    meta = msgspec.json.decode(raw, type=_Namespace).metadata
-    return Namespace(meta.name, {"kubernetes.io/metadata.name": meta.name, **(meta.labels or {})}, bytes(raw))
+    meta: _Metadata = _decode_namespace(raw).metadata
+    labels = {key: value or "" for key, value in (meta.labels or {}).items()}
+    return Namespace(meta.name, {"kubernetes.io/metadata.name": meta.name, **labels}, bytes(raw))
 
 
 @lru_cache(maxsize=4096)
@@ -84,7 +90,7 @@ def bare_namespace(name: str) -> Namespace:
 
 
 def parse_budget(raw: bytes | Raw) -> Budget:
-    budget = msgspec.json.decode(raw, type=_Budget)
+    budget: _Budget = _decode_budget(raw)
     selector = budget.spec.selector.selector() if budget.spec and budget.spec.selector else None
     if budget.api_version == "policy/v1beta1" and selector == Selector():
         selector = None  # In that version an empty selector selects no pod.
@@ -99,7 +105,7 @@ def parse_budget(raw: bytes | Raw) -> Budget:
 
 
 def parse_priority_class(raw: bytes | Raw) -> PriorityClass:
-    spec = msgspec.json.decode(raw, type=_PriorityClass)
+    spec: _PriorityClass = _decode_priority_class(raw)
     annotations = spec.metadata.annotations or {}
     minimum = parse_int64(annotations.get(_TOLERATION + "minimum-preemptable-priority", str(spec.value + 1)))
     seconds = parse_int64(annotations.get(_TOLERATION + "toleration-seconds", "0"))

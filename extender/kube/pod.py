@@ -11,7 +11,7 @@ from msgspec import Raw, Struct
 from extender.kube.affinity import Affinity, parse_affinity
 from extender.kube.fields import Projection, document
 from extender.kube.labels import Labels
-from extender.kube.meta import NULL, shared_labels
+from extender.kube.meta import NULL, decoder, shared_labels
 from extender.kube.resources import Requests, pod_requests
 from extender.kube.taints import Tolerations
 
@@ -155,13 +155,13 @@ class _Pod(Struct, gc=False):
     status: _Status | None = None
 
 
-_decode = msgspec.json.Decoder(_Pod).decode
-_decode_tolerations = msgspec.json.Decoder(Tolerations | None).decode
+_decode = decoder(_Pod)
+_decode_tolerations = decoder(Tolerations | None, "spec.tolerations")
 
 
 def parse_pod(raw: bytes | Raw, keep: Projection | None = None) -> Pod:
     """`keep` says which fields of a bound pod's JSON stay in the record; without it, all do."""
-    pod = _decode(raw)
+    pod: _Pod = _decode(raw)
     meta, spec, status = pod.metadata or _Metadata(), pod.spec or _Spec(), pod.status or _Status()
     namespace = intern(meta.namespace or "default")
     priority = spec.priority or 0

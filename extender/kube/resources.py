@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from extender.kube.meta import decoder
 from extender.kube.quantity import Quantity, parse_quantity, scheduler_units
 
 # Scoring counts a container without a request as if it had a small one. These totals ride along as resources.
@@ -27,8 +28,9 @@ class _Resources(msgspec.Struct):
     limits: ResourceList | None = None
 
 
-_decode_resources = msgspec.json.Decoder(_Resources | None).decode
-_decode_list = msgspec.json.Decoder(ResourceList | None).decode
+_decode_resources = decoder(_Resources | None, "resources")
+_decode_overhead = decoder(ResourceList | None, "spec.overhead")
+_decode_allocated = decoder(ResourceList | None, "allocatedResources")
 
 # JSON text throughout, so that the pods of a workload share one computation.
 Status = tuple[bytes, bytes]  # resources, allocatedResources
@@ -50,7 +52,7 @@ def pod_requests(
     ]
     total = _aggregate(running, starting, {})
     pod_level = _pod_level(pod_resources, total)
-    extra = _nanos(_decode_list(overhead))
+    extra = _nanos(_decode_overhead(overhead))
     total = _add(total | pod_level, extra)
     assumed = {name: amount for name, amount in _ASSUMED.items() if not (pod_level and name in total)}
     scored = _add(_aggregate(running, starting, assumed) | pod_level, extra)
@@ -68,7 +70,7 @@ def _container(resources: bytes, status: Status | None, resize_infeasible: bool)
     # The API server does the same to pods, but not to templates or hand-written files.
     requests = _nanos(spec.limits) | _nanos(spec.requests)
     if status and (actual := _decode_resources(status[0])):
-        granted = _max(_nanos(actual.requests), _nanos(_decode_list(status[1])))
+        granted = _max(_nanos(actual.requests), _nanos(_decode_allocated(status[1])))
         return granted if resize_infeasible else _max(requests, granted)
     return requests
 
@@ -89,6 +91,7 @@ def _aggregate(containers: list[_Nanos], init_containers: list[tuple[_Nanos, boo
 
 def _pod_level(resources: bytes, of_containers: _Nanos) -> _Nanos:
     spec = _decode_resources(resources) or _Resources()
+    # As the API server fills in requests: from the limit, but cpu and memory first from the containers.
     limits = {
         name: amount for name, amount in _nanos(spec.limits).items() if not (name in SCORED and name in of_containers)
     }

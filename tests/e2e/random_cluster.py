@@ -19,8 +19,10 @@ EFFECTS = ["NoSchedule", "NoExecute", "PreferNoSchedule"]
 CORDON, NOT_READY, UNREACHABLE = (f"node.kubernetes.io/{key}" for key in ("unschedulable", "not-ready", "unreachable"))
 
 GPU, HUGEPAGES = "example.com/gpu", "hugepages-2Mi"
-STEP = {"cpu": Decimal("0.25"), "memory": 2**28, "ephemeral-storage": 10**9, GPU: 1, HUGEPAGES: 2**21}
-UNIT = {"cpu": Decimal("0.001"), "memory": 1, "ephemeral-storage": 1}
+NATIVE = "kubernetes.io/batch-cpu"  # Unlike other names with a domain, it may be asked for in fractions.
+# Amounts of storage are beyond what a float holds exactly.
+STEP = {"cpu": Decimal("0.25"), "memory": 2**28, "ephemeral-storage": 10**16, GPU: 1, HUGEPAGES: 2**21, NATIVE: 2}
+UNIT = {"cpu": Decimal("0.001"), "memory": 1, "ephemeral-storage": 1, NATIVE: 1}
 # In units. Fractions tell rounding each request from rounding their sum.
 NUDGES = [0] * 8 + [1, -1, Decimal("0.4"), Decimal("-0.4")]
 SUFFIXES = {
@@ -29,16 +31,20 @@ SUFFIXES = {
     "u": "1e-6",
     "k": 10**3,
     "M": 10**6,
+    "G": 10**9,
     "Ki": 2**10,
     "Mi": 2**20,
+    "Gi": 2**30,
     "e3": 10**3,
     "E-2": "1e-2",
 }
 
 
 class RandomCluster:
-    def __init__(self, seed, *, nodes=24, running=70, pending=200):
-        self._random = random.Random(seed)
+    def __init__(self, seed, version, *, nodes=24, running=70, pending=200):
+        self._random = random.Random(f"{version}/{seed}")
+        # Older kubelets report no resources in a pod's status, and older schedulers overlook a sidecar's ports.
+        self._recent = int(version.split(".")[1]) >= 34
         self.names = [f"node-{i}" for i in range(nodes)]
         self.nodes = [self._node(name) for name in self.names]
         self.running = [self._running_pod(f"running-{i}") for i in range(running)]
@@ -57,7 +63,7 @@ class RandomCluster:
         amount = Decimal(self._random.randint(least, most) * STEP[resource])
         amount = max(Decimal(0), amount + UNIT.get(resource, 0) * self._pick(*NUDGES))
         suffix = self._pick(*SUFFIXES)
-        if suffix.endswith("i") and amount % SUFFIXES[suffix]:
+        if suffix.endswith("i") and amount * 4 % SUFFIXES[suffix]:
             suffix = ""
         return f"{(amount / Decimal(SUFFIXES[suffix])).normalize():f}{suffix}"
 
@@ -81,6 +87,8 @@ class RandomCluster:
         )
         allocatable["pods"] = str(self._pick(2, 3, 4, 110, 110, 110))
         made["status"] |= {"allocatable": allocatable, "capacity": {**allocatable, "cpu": "64", "pods": "250"}}
+        if self._chance(0.05):
+            del made["status"]["allocatable"]
         return made
 
     def _running_pod(self, name):
@@ -91,7 +99,7 @@ class RandomCluster:
             terminating=self._chance(0.15),
             **self._workload(most=2, ports=0.3),
         )
-        if made["status"]["phase"] == "Running" and self._chance(0.4):
+        if made["status"]["phase"] == "Running" and self._recent and self._chance(0.4):
             self._resize(made)
         return made
 
@@ -110,7 +118,10 @@ class RandomCluster:
             spec["tolerations"] = self._some(self._toleration, 0, 4)
         if aspect in ("affinity", "all"):
             spec |= self._placement()
-        return pod(name, **spec)
+        made = pod(name, **spec)
+        if self._recent and "initContainers" in spec and self._chance(0.1):
+            self._resize(made)  # It means nothing before the pod has a node.
+        return made
 
     def _workload(self, *, most, ports):
         containers = [self._container(f"main-{i}", most) for i in range(self._pick(1, 1, 2, 3))]
@@ -122,10 +133,12 @@ class RandomCluster:
         if self._chance(ports):
             spec["hostNetwork"] = self._chance(0.2)
             for number in self._random.sample([80, 443, 8080], self._pick(1, 2)):
-                owner = self._pick(*containers, *inits)
+                owner = self._pick(
+                    *containers, *(each for each in inits if self._recent or "restartPolicy" not in each)
+                )
                 owner.setdefault("ports", []).append(self._port(number, spec["hostNetwork"]))
         if self._chance(0.2):
-            spec["overhead"] = {r: self._quantity(r, 0, 1) for r in ("cpu", "memory") if self._chance(0.7)}
+            spec["overhead"] = {r: self._quantity(r, 0, 1) for r in UNIT if self._chance(0.5)}
         if most and self._chance(0.15):
             spec["resources"] = self._pod_level([*containers, *inits])
         return spec
@@ -144,6 +157,8 @@ class RandomCluster:
         named = self._pick(["cpu"], ["memory"], ["cpu", "memory"], ["memory", HUGEPAGES])
         for each in containers:
             for amounts in each["resources"].values():
+                if "cpu" in amounts:
+                    amounts["cpu"] = "125m"  # The API server trips over its own default if it has to round.
                 for resource in amounts.keys() & named:
                     amounts[resource] = "0"
         first = containers[0]["resources"]
@@ -180,7 +195,8 @@ class RandomCluster:
             made["status"][statuses] = [status_of(each) for each in made["spec"][field] if self._chance(0.9)]
         if self._chance(0.5):
             reason = self._pick("Infeasible", "Infeasible", "Deferred")
-            made["status"]["conditions"].append({"type": "PodResizePending", "status": "True", "reason": reason})
+            condition = {"type": "PodResizePending", "status": "True", "reason": reason}
+            made["status"].setdefault("conditions", []).append(condition)
 
     def _toleration(self):
         key = self._pick(*TAINT_KEYS * 3, CORDON, NOT_READY, UNREACHABLE, "")

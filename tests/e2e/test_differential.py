@@ -6,7 +6,9 @@ DIFFERENTIAL_SEEDS=100 tries a hundred random clusters in place of the usual few
 import contextlib
 import json
 import os
+import re
 import threading
+from collections import Counter
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
@@ -16,6 +18,8 @@ from tests.e2e.random_cluster import RandomCluster
 from tests.harness import wait_until
 
 SEEDS = int(os.environ.get("DIFFERENTIAL_SEEDS", "2"))
+# The reasons of the last two filters. Which of the first three speaks depends on their order.
+SHORTAGE = r"Too many pods|Insufficient [^ ,]*\w|node\(s\) didn't have free ports"
 
 
 @contextlib.contextmanager
@@ -42,13 +46,17 @@ def witness():
             server.shutdown()
 
 
+def refusal(pod):
+    conditions = pod["status"].get("conditions", ())
+    return "".join(c["message"].partition("preemption:")[0] for c in conditions if c["reason"] == "Unschedulable")
+
+
 def scheduler_verdicts(cluster):
     """The pending pods, each with the names of the nodes that pass the scheduler's filters."""
 
     def all_tried():
         pods = cluster.api.items("Pod", fieldSelector="spec.nodeName=")
-        reasons = [[c["reason"] for c in p["status"].get("conditions", ())] for p in pods]
-        return all(reason == ["Unschedulable"] for reason in reasons) and pods
+        return all(map(refusal, pods)) and pods
 
     with witness() as (url, offered), cluster.start_scheduler(scheduler_config(url=url)):
         pods = wait_until(all_tried, "the scheduler to try every pod", interval=0.5)
@@ -59,7 +67,7 @@ def scheduler_verdicts(cluster):
 @pytest.mark.both_versions
 @pytest.mark.parametrize("seed", range(SEEDS))
 def test_verdicts_equal_the_schedulers(cluster, seed):
-    random_cluster = RandomCluster(f"{cluster.version}/{seed}")
+    random_cluster = RandomCluster(seed, cluster.version)
     nodes = cluster.create(*random_cluster.nodes)
     cluster.create(*random_cluster.running, *random_cluster.pending)
     verdicts = scheduler_verdicts(cluster)
@@ -76,7 +84,11 @@ def test_verdicts_equal_the_schedulers(cluster, seed):
             f"{pod['metadata']['name']} on {name}: only the extender says {reasons.get(name, 'it fits')!r}"
             for name in sorted(passed ^ expected)
         ]
-    assert differences == []
+        ours = Counter(re.findall(SHORTAGE, ", ".join(reasons.values())))
+        theirs = {reason: int(count) for count, reason in re.findall(rf"(\d+) ({SHORTAGE})", refusal(pod))}
+        if ours != theirs:
+            differences.append(f"{pod['metadata']['name']}: the extender counts {ours}, the scheduler {theirs}")
+    assert not differences, "\n".join(differences)
 
     fitting = sum(len(expected) for _, expected in verdicts) / (len(verdicts) * len(nodes))
     assert 0.1 < fitting < 0.9, "a cluster where nearly all or nothing fits proves little"

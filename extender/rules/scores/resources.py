@@ -33,9 +33,8 @@ class Resources(Score):
                 continue
             allocatable = view.allocatable(resource)
             # A node without the resource adds nothing to either sum.
-            used += np.minimum(view.requested(counted_as) + float(request), allocatable) * (
-                weight / np.maximum(allocatable, 1)
-            )
+            taken = np.minimum(view.requested(counted_as) + float(request), allocatable)
+            used += taken / np.maximum(allocatable, 1) * weight
             weights += (allocatable > 0) * weight
         wanted = used if self.strategy == "MostAllocated" else weights - used
         return Column(100 * wanted / np.maximum(weights, 1e-300))
