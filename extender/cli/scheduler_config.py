@@ -1,17 +1,33 @@
+import re
 from urllib.parse import urlsplit
 
 import click
 
 
-@click.command("scheduler-config")
-@click.option("--url", default="http://127.0.0.1:8888", show_default=True, help="Where the extender listens.")
-@click.option("--scheduler-name", default="default-scheduler", show_default=True, help="The name that pods ask for.")
-@click.option("--weight", type=click.IntRange(1), default=1, show_default=True, help="Weight of the extender's scores.")
+def scheduler_name(text: str) -> str:
+    """The scheduler takes any name for a profile, but not for its lease."""
+    if len(text) > 253 or not re.fullmatch(r"[a-z0-9]+(?:(?:-+|\.)[a-z0-9]+)*", text):
+        raise ValueError(f"{text!r} is not a name of lower-case letters, digits, - and ., such as my-scheduler")
+    return text
+
+
+def url(text: str) -> str:
+    parts = urlsplit(text)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or re.search(r"[\s?#]", text):
+        raise ValueError(f"{text!r} is not a URL such as http://127.0.0.1:8888")
+    return text
+
+
+@click.command("scheduler-config", context_settings={"show_default": True})
+@click.option("--url", type=url, default="http://127.0.0.1:8888", help="Where the extender listens.")
+@click.option(
+    "--scheduler-name", type=scheduler_name, default="default-scheduler", metavar="NAME", help="What pods ask for."
+)
+@click.option("--weight", type=click.IntRange(1, 2**31), default=1, help="Weight of the extender's scores.")
 @click.option(
     "--percentage-of-nodes",
     type=click.IntRange(0, 100),
     default=100,
-    show_default=True,
     help="Share of the nodes that the scheduler offers; 0 leaves that to the scheduler.",
 )
 @click.option("--kubeconfig", metavar="FILE", help="The scheduler's own kubeconfig, if it does not run in a pod.")
@@ -27,8 +43,6 @@ def command(url: str, scheduler_name: str, weight: int, percentage_of_nodes: int
 
     from extender.scheduler_config import scheduler_config
 
-    if urlsplit(url).scheme not in ("http", "https"):
-        raise click.BadParameter("it must start with http:// or https://", param_hint="--url")
     config = scheduler_config(
         url=url, scheduler_name=scheduler_name, weight=weight, percentage_of_nodes=percentage_of_nodes
     )
