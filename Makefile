@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: run test lint bench
+.PHONY: run test lint bench schemas
 
 run: $(READY)  ## Serve the example cluster
 	$(BIN)/extender serve --example
@@ -18,6 +18,10 @@ lint: $(READY)
 
 bench: $(READY)  ## The figures in docs/performance.md
 	$(BIN)/python -m bench
+
+schemas: $(READY)  ## After a change to a rule's keys
+	$(BIN)/extender check --schema > config/schemas/policy.json
+	$(BIN)/extender test --schema > config/schemas/policy-test.json
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

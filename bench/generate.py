@@ -171,7 +171,7 @@ def generate(out, node_count, pod_count, calls, seed):
     (out / "cluster.json").write_text(json.dumps({"apiVersion": "v1", "kind": "List", "items": nodes + pods}))
 
     for file, count in (("names.jsonl", calls), ("full-nodes.jsonl", 2)):
-        with open(out / file, "w") as lines:
+        with (out / file).open("w") as lines:
             for _ in range(count):
                 pod = make_pod(rng, rng.choice(workloads))
                 for verb in ("filter", "prioritize"):

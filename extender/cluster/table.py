@@ -5,6 +5,7 @@ from functools import lru_cache
 
 from extender.cluster.classes import Classes
 from extender.cluster.columns import Recent
+from extender.cluster.names import NameIndex
 from extender.kube.node import Node
 
 Feature = Callable[[Node], Hashable]  # All that a judge reads of a node.
@@ -29,6 +30,7 @@ class NodeTable:
     def __init__(self) -> None:
         self.rows: dict[str, int] = {}
         self.nodes: dict[int, Node] = {}
+        self.index = NameIndex(self.rows)
         self.identities = 0  # Changes when a row comes, goes or gets other addresses.
         self._size = 0
         self._pinned: dict[Feature, Classes] = {}  # Those of the policy.
@@ -40,12 +42,15 @@ class NodeTable:
 
     def grow(self, size: int) -> None:
         self._size = size
+        self.index.grow(size)
         self.identities += 1
         for _, classes in self._classifications():
             classes.grow(size)
 
     def set(self, row: int, node: Node) -> None:
         old = self.nodes.get(row)
+        if old is None:
+            self.index.add(node.name, row)
         if old is None or old.addresses != node.addresses:
             self.identities += 1
         self.rows[node.name] = row
@@ -56,6 +61,7 @@ class NodeTable:
     def remove(self, name: str) -> None:
         row = self.rows.pop(name)
         del self.nodes[row]
+        self.index.remove(row)
         self.identities += 1
         for _, classes in self._classifications():
             classes.clear(row)

@@ -48,8 +48,11 @@ class View:
         classes = self._table.classes(feature)
         return classes.keys[classes.of_row[self.rows[index]]]
 
-    def names(self) -> list[str]:
-        return [self._table.nodes[row].name for row in self.rows.tolist()]
+    def names(self, chosen: Array | None = None) -> list[str]:
+        """`chosen` has a boolean for each node."""
+        rows = self.rows if chosen is None else self.rows.compress(chosen)
+        names: list[str] = self._table.index.names.take(rows).tolist()
+        return names
 
     def namespace(self, pod: Pod) -> Namespace:
         return self._cluster.namespace(pod.namespace)

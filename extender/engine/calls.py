@@ -3,12 +3,14 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Annotated, NamedTuple
 
 import msgspec
 from msgspec import Raw, Struct, field
 
 from extender.cluster.state import Cluster
+from extender.cluster.view import View
 from extender.engine.offer import Offer
 from extender.engine.preemption import Proposal
 from extender.kube.manifests import pod_from_manifest
@@ -81,6 +83,8 @@ class _BindArgs(Struct, rename="pascal"):
 
 
 _decode_args = msgspec.json.Decoder(_Args).decode
+_parse_once = lru_cache(maxsize=1)(parse_pod)  # Prioritize follows filter, with the same pod.
+_NAMES_KEY = (b',"NodeNames":', b', "NodeNames": ')
 _NAME = re.compile(r"[A-Za-z0-9][-A-Za-z0-9_.:]{0,252}")
 
 
@@ -95,11 +99,33 @@ def _reading(what: str) -> Iterator[None]:
 def _pod(raw: Raw) -> Pod:
     if raw == NULL:
         raise InvalidCall("the call has no Pod")
-    with _reading("the pod"):
-        return parse_pod(raw)
+    try:
+        return _parse_once(bytes(raw))
+    except UNREADABLE as error:
+        raise InvalidCall(f"cannot read the pod: {describe(error)}") from None
 
 
 def read_nodes_call(body: bytes, cluster: Cluster) -> NodesCall:
+    return _with_known_names(body, cluster) or _with_any_nodes(body, cluster)
+
+
+def _with_known_names(body: bytes, cluster: Cluster) -> NodesCall | None:
+    """The call as the scheduler writes it, with the names last. They never pass through the JSON decoder."""
+    start = body.rfind(b"[")
+    if not (body.endswith((b"]}", b"]}\n")) and body.endswith(_NAMES_KEY, 0, start)):
+        return None
+    if (rows := cluster.nodes.index.find(memoryview(body)[start : body.rindex(b"]") + 1])) is None:
+        return None
+    try:
+        args = _decode_args(body[:start] + b"[]}")
+    except UNREADABLE:
+        return None
+    if args.nodes or args.old_nodes or args.pod == NULL:
+        return None
+    return NodesCall(_pod(args.pod), Offer(View(cluster, cluster.nodes, rows)), None)
+
+
+def _with_any_nodes(body: bytes, cluster: Cluster) -> NodesCall:
     with _reading("the call"):
         args = _decode_args(body)
         pod = _pod(args.old_pod if args.pod == NULL else args.pod)

@@ -11,10 +11,10 @@ import numpy as np
 from extender.cluster.columns import Array, Recent
 from extender.cluster.state import Cluster
 from extender.cluster.view import View
-from extender.engine.budgets import Promise
 from extender.engine.explain import explain
 from extender.engine.filtering import Verdict, summarize
-from extender.engine.offer import Offer
+from extender.engine.history import History
+from extender.engine.offer import NOT_YET_KNOWN, Offer
 from extender.engine.preemption import Preemption, Proposal
 from extender.engine.scoring import Scores
 from extender.engine.stats import UNRECORDED, Stats
@@ -42,7 +42,7 @@ class Engine:
         self.filtered: Recent[str, Pod] = Recent(2048)  # By UID, since a bind call carries no pod.
         self.scheduler_names: set[str] = set()  # Those known to call this extender.
         self.evictions_follow = False  # Whether replies to preempt are acted on.
-        self._promises: dict[str, Promise] = {}
+        self._history = History(self.cluster)
         self.cluster.pod_fields = policy.bound_pod_fields
         at_once(self.switch_to(policy))
 
@@ -70,12 +70,9 @@ class Engine:
 
     def preempt(self, pod: Pod, proposals: Mapping[str, Proposal]) -> Preemption:
         with self._apart(pod):
-            result = Preemption(self.policy, self.cluster, pod, proposals, self._promises, self.stats)
-        allowances = result.appraiser.allowances
-        charged = any(allowances.charged(victim) for each in result.chosen for victim in each.victims)
-        if charged and result.appraiser.strict and self.evictions_follow:
-            result.keep_first()  # Only then is it certain which budgets will be used.
-            allowances.promise(result.chosen[0].victims)
+            result = Preemption(self.policy, self.cluster, pod, proposals, self._history, self.stats)
+        if self.evictions_follow:
+            result.commit()
         self.stats.candidates.update(candidate.outcome for candidate in result.candidates)
         self._note_preempted(pod, proposals, result)
         return result
@@ -83,7 +80,7 @@ class Engine:
     def reserve(self, pod: Pod, node: str) -> str | None:
         """Filter once more and take the room, or return the reason against it."""
         if node not in self.cluster.nodes.rows:
-            return "node(s) were not yet known to the extender"
+            return NOT_YET_KNOWN
         with self._apart(pod):
             verdict = Verdict(self.policy, pod, View.of(self.cluster, [node]), self.stats)
         if not verdict.passing[0]:
@@ -105,7 +102,7 @@ class Engine:
                 waiter.blockers = [(rule.name, "Enforce") for rule, _, _ in verdict.enforced if not rule.built_in]
             if not waiter.proposals:
                 return Opening(frozenset(), [])
-            preemption = Preemption(self.policy, self.cluster, pod, waiter.proposals, self._promises, UNRECORDED)
+            preemption = Preemption(self.policy, self.cluster, pod, waiter.proposals, self._history, UNRECORDED)
             return Opening(frozenset(each.node for each in preemption.with_outcome("chosen", "outranked")), [])
         view = view.part(verdict.passing)
         names = view.names()
@@ -126,6 +123,8 @@ class Engine:
         if has_node and not blockers:
             self.waiting.discard(pod.uid)
             return
+        if not has_node:
+            self._history.note_refusal(pod, offer.view, verdict)
         waiter = self.waiting.add(pod)
         waiter.blockers = [(rule.name, rule.effective_mode) for rule, _, _ in blockers]
         waiter.wakeable, waiter.proposals = not has_node, {}
@@ -134,8 +133,8 @@ class Engine:
         if not waiter.logged and offer.names != [pod.nominated_node]:
             waiter.logged = True
             reasons = summarize(blockers)
-            if unknown := len(offer.names) - len(offer.view):
-                reasons = f"{reasons}, {unknown} {offer.unknown_reason}".removeprefix(", ")
+            if offer.unknown:
+                reasons = f"{reasons}, {len(offer.unknown)} {offer.unknown_reason}".removeprefix(", ")
             message = "pod would be left with no node, but for Audit" if has_node else "pod left with no node"
             log.info(message, extra={"pod": str(pod), "reasons": reasons})
 
@@ -156,7 +155,7 @@ class Engine:
             waiter = self.waiting.add(pod)
             waiter.wakeable = True
             # Those that time alone may clear come first; any passing node is found without them.
-            order = sorted(result.candidates, key=lambda each: each.outcome not in ("protected", "budget"))
+            order = sorted(result.candidates, key=lambda each: each.outcome not in ("deferred", "protected", "budget"))
             waiter.proposals = {each.node: _by_uid(proposals[each.node]) for each in islice(order, MAX_PROPOSALS)}
             refusing = [(rule.name, "Enforce") for rule, _, _ in result.verdict.enforced]
             waiter.blockers = list(dict.fromkeys([*waiter.blockers, *refusing]))

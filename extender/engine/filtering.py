@@ -20,6 +20,13 @@ class Refusal(NamedTuple):
     nodes: Array  # Those that it refuses and no earlier enforced rule has.
     column: Column
 
+    def by_reason(self) -> list[tuple[str, Array]]:
+        reasons, codes = self.column.reasons, self.column.values
+        if len(reasons) == FAILED + 2 and not self.column.failure:
+            return [(reasons[-1], self.nodes)]
+        used = np.bincount(codes.compress(self.nodes)).nonzero()[0].tolist()
+        return [(reasons[code], self.nodes & (codes == code)) for code in used]
+
 
 class Verdict:
     """Which nodes of a view pass, and the first reason against each of the others."""
@@ -52,12 +59,7 @@ class Verdict:
 
 def summarize(refusals: list[Refusal]) -> str:
     """As the scheduler does in its event."""
-    return ", ".join(
-        f"{count} {column.reasons[code]}"
-        for _, nodes, column in refusals
-        for code, count in enumerate(np.bincount(column.values[nodes]).tolist())
-        if count
-    )
+    return ", ".join(f"{np.count_nonzero(nodes)} {reason}" for each in refusals for reason, nodes in each.by_reason())
 
 
 def judge(policy: Policy, pod: Pod, view: View, stats: Stats) -> Iterator[tuple[Filter, Column]]:

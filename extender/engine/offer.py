@@ -12,23 +12,26 @@ from extender.cluster.view import View
 from extender.kube.meta import UNREADABLE, identify
 from extender.kube.node import parse_node
 
+NOT_YET_KNOWN = "node(s) were not yet known to the extender"
+
 
 class Offer:
-    def __init__(self, cluster: Cluster, table: NodeTable, names: list[str], unknown_reason: str) -> None:
-        self.names = names
-        self.unknown_reason = unknown_reason
-        self.known: Array | None = None  # Which of the names are in the view, unless all are.
-        try:
-            rows = np.fromiter(map(table.rows.__getitem__, names), np.intp, len(names))
-        except KeyError:
-            rows = np.array([table.rows.get(name, -1) for name in names], np.intp)
-            self.known = rows >= 0
-            rows = rows[self.known]
-        self.view = View(cluster, table, rows)
+    def __init__(self, view: View) -> None:
+        self.view = view
+        self.unknown: Sequence[str] = ()  # The names that are not in the view.
+        self.unknown_reason = NOT_YET_KNOWN
+        self._known: Array | None = None  # Which of the names are in the view, unless all are.
 
     @classmethod
-    def of_names(cls, cluster: Cluster, names: list[str]) -> "Offer":
-        return cls(cluster, cluster.nodes, names, "node(s) were not yet known to the extender")
+    def of_names(cls, cluster: Cluster, names: Sequence[str], table: NodeTable | None = None) -> "Offer":
+        table = table or cluster.nodes
+        rows = np.array([table.rows.get(name, -1) for name in names], np.intp)
+        known = rows >= 0
+        offer = cls(View(cluster, table, rows[known]))
+        if not known.all():
+            offer._known = known
+            offer.unknown = [names[index] for index in (~known).nonzero()[0].tolist()]
+        return offer
 
     @classmethod
     def of_nodes(cls, cluster: Cluster, nodes: Sequence[Raw]) -> "Offer":
@@ -44,12 +47,22 @@ class Offer:
                 except UNREADABLE:
                     cluster.remove_guest(name)
         cluster.trim_guests(names)
-        return cls(cluster, cluster.guests, names, "node(s) could not be read by the extender")
+        offer = cls.of_names(cluster, names, cluster.guests)
+        offer.unknown_reason = "node(s) could not be read by the extender"
+        return offer
+
+    @property
+    def names(self) -> list[str]:
+        """All of them, in the order of the call."""
+        if self._known is None:
+            return self.view.names()
+        known, unknown = iter(self.view.names()), iter(self.unknown)
+        return [next(known if is_known else unknown) for is_known in self._known.tolist()]
 
     def spread(self, values: Array, unknown: int) -> Array:
         """From a value for each node of the view, one for each name."""
-        if self.known is None:
+        if self._known is None:
             return values
-        everywhere = np.full(len(self.names), unknown, values.dtype)
-        everywhere[self.known] = values
+        everywhere = np.full(len(self._known), unknown, values.dtype)
+        everywhere[self._known] = values
         return everywhere

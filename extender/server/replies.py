@@ -1,5 +1,7 @@
-"""The JSON of the replies."""
+"""The JSON of the replies. Those with thousands of names are joined by hand: a known name needs no escaping."""
 
+from collections.abc import Iterable
+from functools import lru_cache
 from itertools import compress
 
 import numpy as np
@@ -22,39 +24,43 @@ def error(cause: str) -> bytes:
 
 def filtered(call: NodesCall, verdict: Verdict) -> bytes:
     offer = call.offer
-    failed: dict[bool, dict[str, str]] = {True: {}, False: {}}  # By whether evictions could help.
-    known = offer.names if offer.known is None else list(compress(offer.names, offer.known.tolist()))
-    for rule, nodes, column in verdict.enforced:
-        indices = nodes.nonzero()[0]
-        names = map(known.__getitem__, indices.tolist())
-        reasons = map(column.reasons.__getitem__, column.values[indices].tolist())
-        failed[rule.resolvable].update(zip(names, reasons, strict=True))
-    if offer.known is not None:
-        failed[False] |= dict.fromkeys(compress(offer.names, (~offer.known).tolist()), offer.unknown_reason)
-
-    passing = offer.spread(verdict.passing, False).tobytes()
-    reply = orjson.dumps(
-        {
-            "NodeNames": list(compress(offer.names, passing)) if call.nodes is None else None,
-            "FailedNodes": failed[True],
-            "FailedAndUnresolvableNodes": failed[False],
-            "Error": "",
-            "Nodes": None,
-        }
-    )
+    failed: dict[bool, list[str]] = {True: [], False: []}  # By whether evictions could help.
+    for refusal in verdict.enforced:
+        for reason, nodes in refusal.by_reason():
+            failed[refusal.rule.resolvable].append(_members(offer.view.names(nodes), reason))
+    if offer.unknown:
+        failed[False].append(_members(_escaped(offer.unknown), offer.unknown_reason))
+    head = f'{{"FailedNodes":{{{",".join(failed[True])}}},"FailedAndUnresolvableNodes":{{{",".join(failed[False])}}}'
     if call.nodes is None:
-        return reply
+        names = '","'.join(offer.view.names(verdict.passing))
+        quote = '"' if names else ""
+        return f'{head},"Error":"","Nodes":null,"NodeNames":[{quote}{names}{quote}]}}'.encode()
     # The scheduler goes on with these copies, so they go back whole. One join, since they can be 100 MB.
-    parts = [part for raw in compress(call.nodes, passing) for part in (b",", memoryview(raw))][1:]
-    return b"".join([reply.removesuffix(b"null}"), b'{"metadata":{},"items":[', *parts, b"]}}"])
+    passing = compress(call.nodes, offer.spread(verdict.passing, False).tobytes())
+    parts = [part for raw in passing for part in (b",", memoryview(raw))][1:]
+    return b"".join([head.encode(), b',"Error":"","NodeNames":null,"Nodes":{"metadata":{},"items":[', *parts, b"]}}"])
+
+
+def _members(names: list[str], reason: str) -> str:
+    value = _value(reason)
+    members = f'{value},"'.join(names)
+    return f'"{members}{value}'
+
+
+@lru_cache(maxsize=1024)
+def _value(reason: str) -> str:
+    return f'":{orjson.dumps(reason).decode()}'
+
+
+def _escaped(names: Iterable[str]) -> list[str]:
+    return [orjson.dumps(name)[1:-1].decode() for name in names]
 
 
 def prioritized(offer: Offer, scores: Array) -> bytes:
-    if not offer.names:
+    if not len(scores):
         return b"[]"
-    parts = ['[{"Host":"'] * (2 * len(offer.names) + 1)
-    # A known node's name needs no escaping.
-    parts[1::2] = offer.names if offer.known is None else [orjson.dumps(name)[1:-1].decode() for name in offer.names]
+    parts = ['[{"Host":"'] * (2 * len(scores) + 1)
+    parts[1::2] = _escaped(offer.names) if offer.unknown else offer.names
     parts[2::2] = _SCORE_AND_NEXT_HOST.take(scores).tolist()
     parts[-1] = f'","Score":{scores[-1]}}}]'
     return "".join(parts).encode()
