@@ -52,13 +52,19 @@ class List(list[Any]):
     lines: list[int]
 
 
+def _line(event: Any) -> int:
+    line: int = event.start_mark.line + 1
+    return line
+
+
 class Reader:
     def __init__(self, data: bytes, file: str) -> None:
         self.file = file
         self.duplicates: list[Problem] = []  # Repeated keys do not stop the reading, so that all can be reported.
         self._events = yaml.parse(data, yaml.CSafeLoader)
         self._data = data
-        self._anchors: dict[str, tuple[Any, int, int]] = {}
+        self._anchors: dict[str, tuple[Any, int, int, int]] = {}  # With its values, characters and height.
+        self._deepest = 0  # Within the value being read.
         self._values = self._characters = self._aliased_values = self._aliased_characters = 0
         self._on_item: Callable[[Any], Any] | None = None
 
@@ -88,18 +94,18 @@ class Reader:
         return Problem(self.file, mark.line + 1 if mark else 1, cause)
 
     def _problem(self, event: Any, cause: str) -> Problem:
-        return Problem(self.file, event.start_mark.line + 1, cause)
+        return Problem(self.file, _line(event), cause)
 
     def _value(self, event: Any, depth: int, on_item: Callable[[Any], Any] | None = None) -> Any:
         if isinstance(event, yaml.AliasEvent):
-            return self._alias(event)
-        if depth > MAX_DEPTH:
-            raise FileError(self._problem(event, f"nested more than {MAX_DEPTH} levels deep"))
+            return self._alias(event, depth)
         if event.tag and not event.tag.startswith("tag:yaml.org,"):
             raise FileError(
                 self._problem(event, f"YAML takes {event.tag!r} for a tag: quote a value that starts with !")
             )
-        values, characters = self._values, self._characters
+        values, characters, deepest = self._values, self._characters, self._deepest
+        self._deepest = 0
+        self._reach(event, depth)
         self._values += 1
         value: Any
         if isinstance(event, yaml.MappingStartEvent):
@@ -112,14 +118,26 @@ class Reader:
             if not event.style and event.tag != "tag:yaml.org,2002:str":
                 value = None if value in _NULLS else Plain(value)
         if event.anchor:
-            self._anchors[event.anchor] = (value, self._values - values, self._characters - characters)
+            self._anchors[event.anchor] = (
+                value,
+                self._values - values,
+                self._characters - characters,
+                self._deepest - depth,
+            )
+        self._deepest = max(self._deepest, deepest)
         return value
 
-    def _alias(self, event: Any) -> Any:
+    def _reach(self, event: Any, depth: int) -> None:
+        if depth > MAX_DEPTH:
+            raise FileError(self._problem(event, f"nested more than {MAX_DEPTH} levels deep"))
+        self._deepest = max(self._deepest, depth)
+
+    def _alias(self, event: Any, depth: int) -> Any:
         if event.anchor not in self._anchors:
             cause = f"*{event.anchor} is an alias without an anchor: quote a value that starts with *"
             raise FileError(self._problem(event, cause))
-        value, values, characters = self._anchors[event.anchor]
+        value, values, characters, height = self._anchors[event.anchor]
+        self._reach(event, depth + height)
         self._values += values
         self._characters += characters
         self._aliased_values += values
@@ -133,19 +151,17 @@ class Reader:
 
     def _list(self, start: Any, depth: int, on_item: Callable[[Any], Any] | None) -> List:
         result = List()
-        result.line, result.lines = start.start_mark.line + 1, []
-        event: Any
+        result.line, result.lines = _line(start), []
         while not isinstance(event := next(self._events), yaml.SequenceEndEvent):
             item = self._value(event, depth + 1)
             result.append(on_item(item) if on_item else item)
-            result.lines.append(event.start_mark.line + 1)
+            result.lines.append(_line(event))
         return result
 
     def _map(self, start: Any, depth: int) -> Map:
         result = Map()
-        result.line, result.lines = start.start_mark.line + 1, {}
+        result.line, result.lines = _line(start), {}
         merged: list[Any] = []
-        event: Any
         while not isinstance(event := next(self._events), yaml.MappingEndEvent):
             key = self._value(event, depth + 1)
             if isinstance(event, yaml.ScalarEvent):
@@ -162,7 +178,7 @@ class Reader:
                     self._problem(event, f"duplicate key {key!r}, first on line {result.lines[key]}")
                 )
             result[str(key)] = value
-            result.lines[key] = event.start_mark.line + 1
+            result.lines[key] = _line(event)
         for other in merged:
             if not isinstance(other, Map):
                 raise FileError(self._problem(start, "<< can only merge a map"))
@@ -201,4 +217,6 @@ def _field(parent: dict[str, Any], key: str, text: bool) -> Any:
     # A taint, toleration or variable has a value that is text; a PriorityClass has a number.
     if text or (key == "value" and ("key" in parent or "name" in parent)):
         return "" if value is None else str(value)
+    if key == "status" and isinstance(value, Plain) and value.lower() in ("true", "false"):
+        return value.capitalize()  # A condition's.
     return as_manifest(value, text=key in _TEXT_FIELDS)

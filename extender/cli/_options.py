@@ -3,15 +3,22 @@
 import json
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
+from urllib.parse import urlsplit
 
 import click
 
+from extender.errors import ExtenderError
 from extender.kube.duration import parse_duration
 from extender.kube.quantity import NANO, parse_quantity
 from extender.text import printable
+
+if TYPE_CHECKING:
+    import ssl
+
+    from extender.tools.lines import Line
 
 F = TypeVar("F", bound=Callable[..., Any])
 FILE = click.Path(dir_okay=False, path_type=Path)
@@ -37,6 +44,47 @@ def address(text: str) -> tuple[str, int]:
     return found[1] or found[2], int(found[3])
 
 
+def url(text: str) -> str:
+    parts = urlsplit(text)
+    if parts.scheme in ("http", "https") and parts.hostname and parts.hostname.encode("idna") and parts.port != 0:
+        return text
+    raise ValueError("it must look like http://127.0.0.1:8888 or https://host/prefix")
+
+
+def tls_options(command: F) -> F:
+    """For calling an extender: the arguments of `client_tls`."""
+    for option in (
+        click.option("--tls-key", type=FILE, help="Its key."),
+        click.option("--tls-cert", type=FILE, help="A client certificate, for an extender that asks for one."),
+        click.option("--ca", type=FILE, help="Who signed the extender's certificate.  [default: the system's CAs]"),
+    ):
+        command = option(command)
+    return command
+
+
+def client_tls(target: str | None, ca: Path | None, cert: Path | None, key: Path | None) -> "ssl.SSLContext | None":
+    import ssl
+
+    if urlsplit(target or "").scheme != "https":
+        if ca or cert or key:
+            raise click.UsageError("the TLS flags need a URL that starts with https://")
+        return None
+    if key and not cert:
+        raise click.UsageError("--tls-key needs --tls-cert")
+    try:
+        context = ssl.create_default_context(cafile=ca)
+    except OSError as error:
+        raise ExtenderError(f"{ca} is not a PEM certificate: {error.strerror}") from None
+    try:
+        if cert:
+            context.load_cert_chain(cert, key)
+    except OSError as error:
+        raise ExtenderError(
+            f"{cert} and {key or cert} are not a PEM certificate and its key: {error.strerror}"
+        ) from None
+    return context
+
+
 def source_options(command: F) -> F:
     """Where the cluster comes from: the fields of SourceChoice."""
     for option in (
@@ -53,6 +101,15 @@ def source_options(command: F) -> F:
 def say(line: str = "", **style: Any) -> None:
     """In colour only on a terminal."""
     click.secho(printable(line), color=False if os.environ.get("NO_COLOR") else None, **style)
+
+
+def warn(message: str) -> None:
+    say(f"warning: {message}", err=True)
+
+
+def show(lines: "Iterable[Line]") -> None:
+    for line in lines:
+        say(line.text, fg=line.fg, bold=line.bold)
 
 
 def print_json(value: Any) -> None:

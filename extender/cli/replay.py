@@ -2,15 +2,15 @@ import math
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
-from urllib.parse import urlsplit
 
 import click
+
+from extender.cli import _options
+from extender.cli._options import client_tls, output_option, print_json, tls_options, warn
 
 if TYPE_CHECKING:
     from extender.recording import Verb
     from extender.replay.results import Results
-
-FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
 def _seconds(ctx: click.Context, param: click.Parameter, text: str | None) -> float | None:
@@ -30,16 +30,6 @@ def _seconds(ctx: click.Context, param: click.Parameter, text: str | None) -> fl
     return seconds
 
 
-def _url(ctx: click.Context, param: click.Parameter, url: str) -> str:
-    try:
-        parts = urlsplit(url)
-        if parts.scheme in ("http", "https") and parts.hostname and parts.hostname.encode("idna") and parts.port != 0:
-            return url
-    except ValueError as error:
-        raise click.BadParameter(str(error)) from None
-    raise click.BadParameter("it must look like http://127.0.0.1:8888 or https://host/prefix")
-
-
 def _paths(renamed: tuple[str, ...], bind: bool) -> "dict[Verb, str]":
     from extender.recording import VERBS
 
@@ -52,13 +42,9 @@ def _paths(renamed: tuple[str, ...], bind: bool) -> "dict[Verb, str]":
     return {verb: path for verb, path in paths.items() if path and (bind or verb != "bind")}
 
 
-def _warn(message: str) -> None:
-    print(f"warning: {message}", file=sys.stderr)
-
-
 @click.command("replay")
-@click.argument("file", type=FILE)
-@click.option("--url", required=True, callback=_url, help="The extender's urlPrefix.")
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option("--url", required=True, type=_options.url, metavar="URL", help="The extender's urlPrefix.")
 @click.option(
     "--rate",
     type=click.FloatRange(0, min_open=True),
@@ -73,11 +59,9 @@ def _warn(message: str) -> None:
 @click.option("--max-p99", callback=_seconds, metavar="T", help="Fail if any verb's p99 is above this, such as 5ms.")
 @click.option("--timeout", callback=_seconds, default="5s", show_default=True, metavar="T", help="Limit for one call.")
 @click.option("--verb", "verbs", multiple=True, metavar="VERB=PATH", help="Send a verb elsewhere; no PATH skips it.")
-@click.option("--ca", type=FILE, help="The CA that signed the extender's certificate.  [default: the system's]")
-@click.option("--tls-cert", type=FILE, help="A client certificate, for an extender that asks for one.")
-@click.option("--tls-key", type=FILE, help="Its key.")
+@tls_options
 @click.option("--tls-server-name", metavar="NAME", help="The name on the extender's certificate, if not the URL's.")
-@click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text", show_default=True)
+@output_option
 def command(
     file: Path,
     url: str,
@@ -104,39 +88,34 @@ def command(
 
     Exit status: 1 if a call failed or a p99 is above --max-p99.
     """
-    import json
-
     import uvloop
 
     from extender.replay.feed import Feed
-    from extender.replay.load import Load, Pace, Target, tls_context
+    from extender.replay.load import Load, Pace, Target
     from extender.replay.report import print_report, progress
     from extender.replay.results import Results
 
-    secure = urlsplit(url).scheme == "https"
-    if not secure and (ca or tls_cert or tls_key or tls_server_name):
-        raise click.UsageError("the TLS flags need a --url that starts with https://")
-    if tls_key and not tls_cert:
-        raise click.UsageError("--tls-key needs --tls-cert")
+    tls = client_tls(url, ca, tls_cert, tls_key)
+    if tls_server_name and not tls:
+        raise click.UsageError("--tls-server-name needs a URL that starts with https://")
     if rate and not math.isfinite(rate):
         raise click.BadParameter("it must be a number", param_hint="--rate")
-    tls = tls_context(ca, tls_cert, tls_key) if secure else None
     target = Target(url=url, paths=_paths(verbs, bind), timeout=timeout, tls=tls, server_name=tls_server_name)
-    feed = Feed(file, target.paths, repeat=duration is not None, warn=_warn)
+    feed = Feed(file, target.paths, repeat=duration is not None, warn=warn)
     results = Results()
     with progress(feed, results, duration):
         uvloop.run(Load(target, Pace(concurrency=concurrency, rate=rate, duration=duration), results).run(feed))
 
     if output == "json":
-        click.echo(json.dumps(results.to_json(), indent=2))
+        print_json(results.to_json())
     elif results.calls:
         print_report(results)
     if feed.skipped["bind"] and not bind:
         click.echo(f"Binds left out: {feed.skipped['bind']:,}. --bind sends them.", err=True)
     if results.unsent:
-        _warn(f"fell behind --rate: {results.unsent:,} calls were due but not sent; see --concurrency")
+        warn(f"fell behind --rate: {results.unsent:,} calls were due but not sent; see --concurrency")
     if not rate and results.seconds > 1 and results.cpu_seconds > 0.9 * results.seconds:
-        _warn("replay used a whole core, so the extender may be faster than this; run several replays at once")
+        warn("replay used a whole core, so the extender may be faster than this; run several replays at once")
     too_slow = _too_slow(results, max_p99)
     sys.exit(130 if results.interrupted else 1 if results.errors or too_slow else 0)
 

@@ -8,7 +8,6 @@ import ssl
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
 import aiohttp
 from yarl import URL
@@ -36,21 +35,6 @@ class Pace:
     concurrency: int = 1
     rate: float | None = None
     duration: float | None = None
-
-
-def tls_context(ca: Path | None, cert: Path | None, key: Path | None) -> ssl.SSLContext:
-    try:
-        context = ssl.create_default_context(cafile=ca)
-    except OSError as error:
-        raise ExtenderError(f"{ca} is not a PEM certificate: {error.strerror}") from None
-    if cert:
-        try:
-            context.load_cert_chain(cert, key)
-        except OSError as error:
-            raise ExtenderError(
-                f"{cert} and {key or cert} are not a PEM certificate and its key: {error.strerror}"
-            ) from None
-    return context
 
 
 class Load:

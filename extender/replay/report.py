@@ -12,6 +12,7 @@ from rich.table import Table
 
 from extender.replay.feed import Feed
 from extender.replay.results import Results
+from extender.text import count, printable
 
 # Milliseconds, in steps that are about even on a logarithmic scale.
 BOUNDS = np.outer(10.0 ** np.arange(-2, 9), [1, 1.5, 2, 3, 5, 7]).ravel()
@@ -42,8 +43,8 @@ def progress(feed: Feed, results: Results, duration: float | None) -> Iterator[N
 def print_report(results: Results) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
     console.print(
-        f"{_count(results.calls, 'call')} in {results.seconds:.2f}s, {results.per_second:,.1f} a second, "
-        f"{_count(results.errors, 'error')}\n",
+        f"{count(results.calls, 'call')} in {results.seconds:.2f}s, {results.per_second:,.1f} a second, "
+        f"{count(results.errors, 'error')}\n",
         style="bold red" if results.errors else "bold",
     )
     console.print(_quantiles(results))
@@ -51,14 +52,9 @@ def print_report(results: Results) -> None:
     console.print(_histogram(results, "█" if console.encoding.startswith("utf") else "#"))
     if results.causes:
         console.print()
-    for cause, count in results.causes.most_common():
-        # The text is the extender's, and may hold terminal escapes.
-        text = "".join(char if char.isprintable() else repr(char)[1:-1] for char in cause)
-        console.print(f"{count:,} x {text} (first at line {results.first_line[cause]})", style="red", soft_wrap=True)
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    for cause, number in results.causes.most_common():
+        line = f"{number:,} x {printable(cause)} (first at line {results.first_line[cause]})"
+        console.print(line, style="red", soft_wrap=True)
 
 
 def _quantiles(results: Results) -> Table:

@@ -21,12 +21,14 @@ class Entry(NamedTuple):
     where: str  # The file, with a line or the place in the list.
 
 
-class _Document(msgspec.Struct):
+class _Document(msgspec.Struct, rename="camel"):
+    api_version: str | None = None
     kind: str | None = None
     items: list[Raw] | msgspec.UnsetType | None = msgspec.UNSET
 
 
 _decode_document = msgspec.json.Decoder(_Document).decode
+_decode_top = msgspec.json.Decoder(_Document | list[Raw]).decode
 # Lists from the API server, and dumps made of them, leave out `kind`. These fields tell it.
 _TELLTALES = {
     "Pod": {"containers"},
@@ -35,6 +37,15 @@ _TELLTALES = {
     "Namespace": {"finalizers", "phase"},
     "PriorityClass": {"value"},
 }
+# Custom resources reuse these names: Longhorn has a Node for each node.
+_GROUPS = {
+    "Pod": "",
+    "Node": "",
+    "Namespace": "",
+    "PodDisruptionBudget": "policy",
+    "PriorityClass": "scheduling.k8s.io",
+}
+_MOST_LISTS_IN_LISTS = 4
 
 
 def read_entries(path: Path) -> Iterator[Entry]:
@@ -51,21 +62,37 @@ def read_entries(path: Path) -> Iterator[Entry]:
         yield from _yaml_entries(data, str(path))
 
 
-def _json_entries(data: bytes, file: str) -> Iterator[Entry]:
+def as_meant(entry: Entry) -> Entry:
+    """JSON that was typed may have `true` or 1 where Kubernetes has only text, just as YAML may. Raises UNREADABLE."""
     try:
-        if re.match(rb"\s*\[", data):
-            document = _Document(items=msgspec.json.decode(data, type=list[Raw]))
-        else:
-            document = _decode_document(data)
-    except UNREADABLE as error:
-        offset = re.search(r"\(byte (\d+)\)", str(error))
-        line = data.count(b"\n", 0, int(offset[1]) if offset else len(data) if "truncated" in str(error) else 0) + 1
-        raise FileError(Problem(file, line, f"not a valid JSON object or list: {describe(error)}")) from None
-    if document.items is msgspec.UNSET:
-        yield _entry(Raw(data), None, file)
-    else:
-        for index, raw in enumerate(document.items or ()):
-            yield _entry(raw, document.kind, f"{file}: items[{index}]")
+        (document,) = Reader(bytes(entry.raw), entry.where).documents()
+    except FileError:
+        return entry
+    return entry._replace(raw=Raw(orjson.dumps(as_manifest(document))))
+
+
+def _json_entries(data: bytes, file: str) -> Iterator[Entry]:
+    """Values may follow one another, as they do after `kubectl get >>` or `jq .items[]`."""
+    start, line = 0, 1
+    while start < len(data):
+        end = len(data)
+        try:
+            try:
+                document = _decode_top(memoryview(data)[start:])
+            except msgspec.DecodeError as error:
+                if not (trailing := re.search(r"trailing characters \(byte (\d+)\)", str(error))):
+                    raise
+                end = start + int(trailing[1]) - 1
+                document = _decode_top(memoryview(data)[start:end])
+        except UNREADABLE as error:
+            offset = re.search(r" \(byte (\d+)\)", cause := describe(error))
+            line += data.count(b"\n", start, start + int(offset[1]) if offset else end if "truncated" in cause else 0)
+            cause = cause.replace(offset[0], "") if offset else cause
+            raise FileError(Problem(file, line, f"not a valid JSON object or list: {cause}")) from None
+        document = _Document(items=document) if isinstance(document, list) else document
+        yield from _contents(Raw(memoryview(data)[start:end]), document, None, f"{file}:{line}" if start else file)
+        line += data.count(b"\n", start, end) if end < len(data) else 0
+        start = end
 
 
 def _yaml_entries(data: bytes, file: str) -> Iterator[Entry]:
@@ -78,37 +105,50 @@ def _yaml_entries(data: bytes, file: str) -> Iterator[Entry]:
         empty = False
         if reader.duplicates:
             raise FileError(reader.duplicates[0]._replace(cause=f"{reader.duplicates[0].cause}; is a --- missing?"))
-        list_kind = None
+        holder = None
         if isinstance(document, list):
             items = list(map(encode, document))
         elif not isinstance(document, dict):
             raise FileError(Problem(file, 1, "not Kubernetes objects: save them with kubectl get -o json or -o yaml"))
         elif "items" in document:
-            items, list_kind = document["items"] or [], str(document.get("kind") or "")
+            items = document["items"] or []
+            holder = _Document(str(document.get("apiVersion") or ""), str(document.get("kind") or ""))
             if not isinstance(items, list) or not all(isinstance(item, tuple) for item in items):
                 raise FileError(Problem(file, getattr(document, "line", 1), "items must be a list"))
         else:
             items = [encode(document)]
         for raw, where in items:
-            yield _entry(raw, list_kind, where)
+            yield from _entries(raw, holder, where)
     if empty:
         raise FileError(Problem(file, 1, "the file is empty"))
 
 
-def _entry(raw: Raw, list_kind: str | None, where: str) -> Entry:
-    """The kind is empty if nothing tells it."""
+def _entries(raw: Raw, holder: _Document | None, where: str, depth: int = 0) -> Iterator[Entry]:
     try:
-        kind = (
-            _decode_document(raw).kind
-            or (list_kind or "").removesuffix("List")
-            or _guess_kind(orjson.loads(bytes(raw)))
-        )
+        document = _decode_document(raw)
     except UNREADABLE:
-        kind = ""
-    return Entry(kind, raw, where)
+        yield Entry("", raw, where)
+    else:
+        yield from _contents(raw, document, holder, where, depth)
 
 
-def _guess_kind(item: dict[str, Any]) -> str:
+def _contents(raw: Raw, document: _Document, holder: _Document | None, where: str, depth: int = 0) -> Iterator[Entry]:
+    """The object itself or, of a list, its items. The kind is empty if nothing tells it."""
+    if document.items is not msgspec.UNSET and depth < _MOST_LISTS_IN_LISTS:
+        for index, item in enumerate(document.items or ()):
+            yield from _entries(item, document, f"{where}: items[{index}]", depth + 1)
+        return
+    typed = document if document.kind or not holder else holder
+    kind = (typed.kind or "").removesuffix("List") or _guess_kind(raw)
+    group = (typed.api_version or "").rpartition("/")[0]
+    yield Entry(f"{kind}.{group}" if group and _GROUPS.get(kind, group) != group else kind, raw, where)
+
+
+def _guess_kind(raw: Raw) -> str:
+    try:
+        item = orjson.loads(bytes(raw))
+    except UNREADABLE:
+        return ""
     parts = (item, item.get("spec"), item.get("status"))
     fields = {field for part in parts if isinstance(part, dict) for field in part}
     return next((kind for kind, telltales in _TELLTALES.items() if fields & telltales), "")

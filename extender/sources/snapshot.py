@@ -2,11 +2,9 @@
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
-import orjson
-from msgspec import Raw
 from msgspec.structs import replace
 
 from extender.cluster.state import Cluster
@@ -15,20 +13,13 @@ from extender.kube.meta import UNREADABLE, describe
 from extender.kube.pod import Pod, parse_pod
 from extender.pacing import paced
 from extender.sources.base import Source
-from extender.sources.dumps import Entry, read_entries
+from extender.sources.dumps import Entry, as_meant, read_entries
 from extender.sources.kinds import KINDS
 
 log = logging.getLogger(__name__)
 
 EXAMPLE_CLUSTER = Path(__file__).parents[1] / "example" / "cluster.yaml"
 EXAMPLE_POLICY = EXAMPLE_CLUSTER.with_name("policy.yaml")
-
-
-def read_objects(path: Path) -> Iterator[dict[str, Any]]:
-    """The objects in a file, decoded and with their `kind`."""
-    for entry in read_entries(path):
-        if entry.kind:
-            yield orjson.loads(bytes(entry.raw)) | {"kind": entry.kind}
 
 
 def load_snapshot(cluster: Cluster, paths: Sequence[Path]) -> Iterator[Entry]:
@@ -40,7 +31,7 @@ def load_snapshot(cluster: Cluster, paths: Sequence[Path]) -> Iterator[Entry]:
                 if not entry.kind:
                     raise ValueError("not a Kubernetes object: it has no kind")
                 if entry.kind in KINDS:
-                    KINDS[entry.kind].put(cluster, entry.raw)
+                    entry = _put(cluster, entry)
                 loaded += 1
             except UNREADABLE as error:
                 skipped.append(f"{entry.where}: {describe(error)}")
@@ -52,6 +43,15 @@ def load_snapshot(cluster: Cluster, paths: Sequence[Path]) -> Iterator[Entry]:
             log.warning("object left out of the snapshot", extra={"cause": cause})
         if len(skipped) > 20:
             log.warning("more objects left out of the snapshot", extra={"file": str(path), "count": len(skipped) - 20})
+
+
+def _put(cluster: Cluster, entry: Entry) -> Entry:
+    try:
+        KINDS[entry.kind].put(cluster, entry.raw)
+    except UNREADABLE:
+        entry = as_meant(entry)
+        KINDS[entry.kind].put(cluster, entry.raw)
+    return entry
 
 
 class Snapshot(Source):
@@ -70,9 +70,9 @@ class Snapshot(Source):
 
     async def reread_pods(self) -> None:
         def steps() -> Iterator[None]:
-            for pod, raw in self._bound_in_files():
+            for pod in self._bound_in_files():
                 if (known := self.cluster.pod(pod.namespace, pod.name)) and known.uid == pod.uid:
-                    self.cluster.set_pod(replace(known, raw=self.cluster.pod_fields(bytes(raw))))
+                    self.cluster.set_pod(replace(known, raw=self.cluster.pod_fields(pod.raw)))
                 yield
 
         await paced(steps())
@@ -84,9 +84,9 @@ class Snapshot(Source):
         whole = [known]
 
         def steps() -> Iterator[None]:
-            for pod, raw in self._bound_in_files():
+            for pod in self._bound_in_files():
                 if (pod.namespace, pod.name) == (namespace, name):
-                    whole.append(replace(known, raw=bytes(raw)))
+                    whole.append(replace(known, raw=pod.raw))
                 yield
 
         await paced(steps())
@@ -95,16 +95,18 @@ class Snapshot(Source):
     async def bind(self, reservation: Pod, annotations: Mapping[str, str]) -> None:
         self.cluster.set_pod(reservation)
 
-    def _bound_in_files(self) -> Iterator[tuple[Pod, Raw]]:
+    def _bound_in_files(self) -> Iterator[Pod]:
         """The cache keeps only part of these."""
         for path in self._paths:
             for entry in read_entries(path):
                 if (pod := _pod(entry)) and pod.node_name:
-                    yield pod, entry.raw
+                    yield pod
 
 
 def _pod(entry: Entry) -> Pod | None:
-    try:
-        return parse_pod(entry.raw) if entry.kind == "Pod" else None
-    except UNREADABLE:
-        return None
+    if entry.kind == "Pod":
+        with suppress(*UNREADABLE):
+            return parse_pod(entry.raw)
+        with suppress(*UNREADABLE):
+            return parse_pod(as_meant(entry).raw)
+    return None

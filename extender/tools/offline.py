@@ -11,7 +11,7 @@ from extender.policy.schema import Policy
 from extender.sources.dumps import Entry
 from extender.sources.snapshot import load_snapshot
 
-GET_SNAPSHOT = "kubectl get nodes,pods,namespaces,pdb,priorityclasses -A -o json"
+_GET_SNAPSHOT = "kubectl get nodes,pods,namespaces,pdb,priorityclasses -A -o json"
 
 
 def prepare(cluster: Cluster, *policies: Policy) -> None:
@@ -23,5 +23,9 @@ def prepare(cluster: Cluster, *policies: Policy) -> None:
 
 def load(cluster: Cluster, snapshots: Sequence[Path]) -> Iterator[Entry]:
     yield from load_snapshot(cluster, snapshots)
-    if not cluster.nodes.rows:
-        raise ExtenderError(f"there is no node in {', '.join(map(str, snapshots))}: save one with {GET_SNAPSHOT}")
+    require_nodes(cluster, snapshots)
+
+
+def require_nodes(cluster: Cluster, snapshots: Sequence[Path]) -> None:
+    if snapshots and not cluster.nodes.rows:
+        raise ExtenderError(f"there is no node in {', '.join(map(str, snapshots))}: save them with {_GET_SNAPSHOT}")

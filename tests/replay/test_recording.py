@@ -32,8 +32,9 @@ def test_bodies_keep_their_bytes_and_optional_fields_are_read(tmp_path):
     assert (bare.time, bare.response) == (None, None)
 
 
-def test_a_byte_order_mark_crlf_and_blank_lines_change_nothing(tmp_path):
-    calls, warnings = read(tmp_path, b"\xef\xbb\xbf" + LINE + b"\r\n\r\n" + LINE + b"\r\n \n")
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be"])
+def test_the_encoding_crlf_and_blank_lines_change_nothing(tmp_path, encoding):
+    calls, warnings = read(tmp_path, (LINE + b"\r\n\r\n" + LINE + b"\r\n \n").decode().encode(encoding))
     assert [(call.line, call.body) for call in calls] == [(1, b'{"Pod":{}}'), (3, b'{"Pod":{}}')]
     assert warnings == []
 
@@ -56,7 +57,6 @@ def test_the_last_line_may_be_cut_at_any_byte(tmp_path, ending):
         pytest.param(b'{"verb":"bind"}', ":1: not a call .* `body`", id="no body"),
         pytest.param(b'{"verb":"bind","body":"{}"}', ":1: the body must be a JSON object", id="body as a string"),
         pytest.param(b"[" + LINE + b"]", ":1: not a call", id="an array"),
-        pytest.param(LINE.decode().encode("utf-16"), ":1: .*UTF-8", id="UTF-16"),
         pytest.param(gzip.compress(LINE, mtime=0), ":1: .*compressed", id="gzip"),
         pytest.param(b'{"body":' + b"[" * 100_000, ":1: .*nested too deeply", id="deep"),
     ],

@@ -1,0 +1,43 @@
+import sys
+from pathlib import Path
+
+import click
+
+from extender.cli._options import FILE, output_option, print_json, show, warn
+
+
+@click.command("diff")
+@click.argument("file", type=FILE)
+@click.option("--snapshot", "snapshots", type=FILE, multiple=True, required=True, help="The cluster. Repeatable.")
+@click.option("--policy", type=FILE, required=True, help="The new policy.")
+@click.option("--against", type=FILE, help="The old one.  [default: the recorded replies, else the built-in policy]")
+@output_option
+def command(file: Path, snapshots: tuple[Path, ...], policy: Path, against: Path | None, output: str) -> None:
+    """Show which recorded decisions a new policy would alter.
+
+    \b
+    Examples:
+      extender diff calls.jsonl --snapshot cluster.json --policy new.yaml --against old.yaml
+      extender diff calls.jsonl --snapshot cluster.json --policy new.yaml -o json
+
+    Exit status: 1 if any decision differs.
+    """
+    import msgspec
+
+    from extender.logs import log_for_command
+    from extender.policy.load import load_policy
+    from extender.tools.diff.comparison import Comparison
+    from extender.tools.diff.report import report
+
+    log_for_command()
+    result = Comparison(file, snapshots, load_policy(policy), load_policy(against) if against else None, warn)
+    baseline = str(against or ("the recorded replies" if result.recorded else "the default policy"))
+    changes = sorted(result.changes.values(), key=lambda change: change.gravity, reverse=True)
+    if output == "json":
+        totals = {"against": baseline, "calls": result.calls, "pods": len(result.pods)}
+        print_json(totals | {"changes": msgspec.to_builtins(changes)})
+    else:
+        show(report(changes, len(result.pods), baseline))
+    if result.recorded and changes:
+        warn("the cluster may have been otherwise when the replies were given; --against shows the policy's part alone")
+    sys.exit(1 if changes else 0)

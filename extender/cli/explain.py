@@ -1,0 +1,89 @@
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from extender.cli._options import FILE, client_tls, output_option, print_json, show, source_options, tls_options, url
+
+
+@click.command("explain")
+@click.argument("pod", metavar="[NAMESPACE/POD]", required=False)
+@click.option("-f", "--filename", type=FILE, help="A Pod, or anything with a pod template; - is standard input.")
+@click.option("--name", metavar="[KIND/]NAME", help="Which object of the file, if it has several.")
+@click.option("-n", "--namespace", metavar="NAME", help="For a pod or file that names none.  [default: default]")
+@click.option("--node", metavar="NAME", help="Show everything about this node alone.")
+@click.option("--policy", type=FILE, help="[default: the built-in policy]")
+@source_options
+@click.option("--server", type=url, metavar="URL", help="Ask a running extender, which has its own policy and cluster.")
+@tls_options
+@output_option
+def command(
+    pod: str | None,
+    filename: Path | None,
+    name: str | None,
+    namespace: str | None,
+    node: str | None,
+    policy: Path | None,
+    server: str | None,
+    ca: Path | None,
+    tls_cert: Path | None,
+    tls_key: Path | None,
+    output: str,
+    **source: Any,
+) -> None:
+    """Say why a pod does or does not fit each node. Changes nothing.
+
+    \b
+    Examples:
+      extender explain shop/web --example
+      extender explain -f deployment.yaml --policy policy.yaml --snapshot cluster.json
+      extender explain shop/web --server http://127.0.0.1:8888 -o json
+
+    Exit status: 1 if no node fits.
+    """
+    if (pod is None) == (filename is None):
+        raise click.UsageError("give either NAMESPACE/POD or -f FILE")
+    if name and not filename:
+        raise click.UsageError("--name goes with -f")
+    if node and output == "json":
+        raise click.UsageError("-o json has every node: leave out --node")
+    if server and (policy or any(source.values())):
+        raise click.UsageError("--server has its own policy and cluster: leave out the flags that name others")
+    if source["no_cluster"]:
+        raise click.UsageError("with --no-cluster there are no nodes to explain: use --snapshot")
+    tls = client_tls(server, ca, tls_cert, tls_key)
+
+    import asyncio
+
+    from extender.logs import log_for_command
+    from extender.policy.load import load_policy
+    from extender.sources.choice import SourceChoice
+    from extender.tools.explain import asking, report
+
+    log_for_command()
+    subject: asking.PodName | asking.Manifest
+    if filename:
+        subject = asking.read_manifest(Path("/dev/stdin") if str(filename) == "-" else filename, name, namespace)
+    else:
+        subject = asking.PodName(*_pod_name(pod or "", namespace))
+    if server:
+        answer = asking.ask_server(subject, server, tls)
+    else:
+        choice = SourceChoice(**source)
+        answer = asyncio.run(asking.ask_engine(subject, load_policy(choice.policy_file(policy)), choice))
+    result = report.read(answer)
+    if output == "json":
+        print_json(answer)
+    else:
+        show(report.report_node(result, node) if node else report.report(result))
+    sys.exit(0 if (node in result.fits if node else result.fits) else 1)
+
+
+def _pod_name(text: str, namespace: str | None) -> list[str]:
+    parts = text.split("/") if "/" in text else [namespace or "default", text]
+    if namespace and parts[0] in ("pod", "pods"):
+        parts[0] = namespace  # As kubectl get -o name prints it.
+    if len(parts) != 2 or not all(parts) or namespace not in (None, parts[0]):
+        raise click.UsageError(f"{text!r} is not NAMESPACE/POD, or a POD to go with --namespace")
+    return parts

@@ -1,0 +1,1 @@
+"""`extender diff`: which recorded decisions a change of policy would alter."""

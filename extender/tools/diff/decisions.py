@@ -1,0 +1,130 @@
+"""What became of the nodes offered for a pod: by a policy, or as a recorded reply has it."""
+
+import re
+from dataclasses import dataclass, field
+
+import msgspec
+import numpy as np
+
+from extender.cluster.columns import Array
+from extender.cluster.view import View
+from extender.engine.filtering import Verdict
+from extender.engine.scoring import Scores
+from extender.engine.stats import UNRECORDED
+from extender.kube.meta import UNREADABLE, Identity
+from extender.kube.pod import Pod
+from extender.policy.schema import Policy
+
+Victims = dict[str, list[str]]  # UIDs by node.
+_RULE = re.compile(r"(?:\(|protected by )rule ([^)]+)\)?$")
+_NO_ROOM = re.compile(r"Insufficient |Too many pods|node\(s\) didn't have free ports")
+
+
+@dataclass
+class Decision:
+    """Every array has an entry for each node of the call."""
+
+    passing: Array
+    refused: dict[str, Array]  # By the first rule against them.
+    best: Array | None = None  # None if it is not known.
+    scores: dict[str, tuple[float, Array]] = field(default_factory=dict)  # Weight and values, by enforced rule.
+    no_room: Array | bool = False  # Refused by a built-in filter.
+
+
+def decide(policy: Policy, pod: Pod, view: View) -> Decision:
+    verdict = Verdict(policy, pod, view, UNRECORDED)
+    passing = verdict.passing
+    scores = Scores(policy, pod, view.part(passing), UNRECORDED)
+
+    def spread(values: Array) -> Array:
+        everywhere = np.zeros(len(view), values.dtype)
+        everywhere[passing] = values
+        return everywhere
+
+    return Decision(
+        passing,
+        {rule.name: nodes for rule, nodes, _ in verdict.enforced},
+        spread(scores.final == scores.final.max(initial=0)),
+        {
+            rule.name: (rule.weight, spread(scores.by_rule[rule.name]))
+            for rule in policy.scores
+            if rule.name in scores.by_rule and not rule.audit
+        },
+        np.any([nodes for rule, nodes, _ in verdict.enforced if rule.built_in], axis=0),
+    )
+
+
+def rule_in(reason: str) -> str:
+    """The rule that a reason names, or else the reason itself."""
+    return found[1] if (found := _RULE.search(reason)) else reason
+
+
+class _Nodes(msgspec.Struct):
+    items: list[Identity] | None = None
+
+
+class _Filtered(msgspec.Struct, rename="pascal"):
+    nodes: _Nodes | None = None
+    node_names: list[str] | None = None
+    failed_nodes: dict[str, str] | None = None
+    failed_and_unresolvable_nodes: dict[str, str] | None = None
+    error: str | None = None
+
+
+class _Priority(msgspec.Struct, rename="pascal"):
+    host: str
+    score: int
+
+
+class _Victim(msgspec.Struct):
+    uid: str = msgspec.field(name="UID")
+
+
+class _Victims(msgspec.Struct, rename="pascal"):
+    pods: list[_Victim] | None = None
+
+
+class _Preempted(msgspec.Struct, rename="pascal"):
+    node_name_to_meta_victims: dict[str, _Victims] | None
+
+
+def recorded_filter(response: bytes, names: list[str]) -> Decision | None:
+    """None for a reply that decided nothing."""
+    try:
+        reply = msgspec.json.decode(response, type=_Filtered)
+    except UNREADABLE:
+        return None
+    if reply.error or reply == _Filtered():
+        return None
+    passing = {*(reply.node_names or ()), *(node.metadata.name for node in (reply.nodes and reply.nodes.items) or ())}
+    resolvable = reply.failed_nodes or {}
+    reasons = resolvable | (reply.failed_and_unresolvable_nodes or {})
+    refused: dict[str, list[int]] = {}
+    for index, name in enumerate(names):
+        if name not in passing:
+            refused.setdefault(reasons.get(name) or "the recorded reply", []).append(index)
+    by_rule: dict[str, Array] = {}
+    for reason, indices in refused.items():
+        by_rule.setdefault(rule_in(reason), np.zeros(len(names), bool))[indices] = True
+    return Decision(
+        np.array([name in passing for name in names], bool),
+        by_rule,
+        no_room=np.array([name in resolvable and bool(_NO_ROOM.match(resolvable[name])) for name in names], bool),
+    )
+
+
+def recorded_best(response: bytes, names: list[str]) -> Array | None:
+    try:
+        scores = {each.host: each.score for each in msgspec.json.decode(response, type=list[_Priority])}
+    except UNREADABLE:
+        return None
+    top = max(scores.values(), default=None)
+    return None if top is None else np.array([scores.get(name) == top for name in names], bool)
+
+
+def recorded_victims(response: bytes) -> Victims | None:
+    try:
+        reply = msgspec.json.decode(response, type=_Preempted).node_name_to_meta_victims
+    except UNREADABLE:
+        return None
+    return {node: sorted(pod.uid for pod in victims.pods or ()) for node, victims in (reply or {}).items()}

@@ -1,0 +1,1 @@
+"""`extender explain`: getting the engine's explanation, and putting it into words."""

@@ -1,0 +1,1 @@
+"""`extender test`: policy tests, in a file format that users keep."""
