@@ -2,6 +2,7 @@
 
 from functools import cached_property
 from typing import Annotated, Self
+from urllib.parse import urlsplit
 
 import numpy as np
 from pydantic import AfterValidator, Field, model_validator
@@ -22,17 +23,31 @@ class Query(Model):
     per_recent_pod: Number = 0
     """Added for each pod bound too recently to show in the value."""
     recent_for: Duration = 60
+    """How long a pod takes to show in the value."""
 
     @cached_property
     def recent(self) -> Count:
         return Count(lambda pod, _: one_of(None), lasts=self.recent_for)
 
 
+def _check_url(url: str) -> str:
+    parts = urlsplit(url.strip())
+    if parts.scheme not in ("http", "https") or not parts.hostname:
+        raise ValueError("must start with http:// or https://, and name a host")
+    if parts.query or parts.fragment or parts.port == 0 or parts.path.rstrip("/").endswith("/api/v1/query"):
+        raise ValueError("must be the server's base address, such as http://prometheus.monitoring:9090")
+    return parts.geturl()
+
+
 class Prometheus(Model):
-    url: Annotated[str, Field(pattern=r"^https?://[^\s/]+(/\S*)?$")] = ""
+    url: Annotated[str, AfterValidator(_check_url)] = ""
+    """The server's base address. It may hold a path prefix, and user:password@ for basic authentication."""
     bearer_token_file: str | None = None
+    """Read again for each query."""
     ca_file: str | None = None
+    """The authority that signed the server's certificate, in PEM. Read again for each query."""
     interval: Duration = 15
+    """How often each query runs."""
     max_age: Duration = 120
     """Older values count as missing."""
     queries: dict[str, Query] = {}

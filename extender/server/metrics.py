@@ -3,12 +3,14 @@
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import accumulate
 
+import numpy as np
 from prometheus_client import CollectorRegistry, GCCollector, PlatformCollector, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from extender import __version__
+from extender.cluster.view import View
 from extender.engine.preemption import OUTCOMES
 from extender.engine.stats import Histogram
 from extender.server.service import Service
@@ -36,6 +38,7 @@ class _ServiceCollector(Collector):
         yield from self._calls()
         yield from self._rules()
         yield from self._state()
+        yield from self._queries()
 
     def _calls(self) -> Iterator[Metric]:
         service = self._service
@@ -96,11 +99,19 @@ class _ServiceCollector(Collector):
         yield _gauge("build_info", "The extender's version.", ["version"], {(__version__,): 1})
         yield _gauge("policy_info", "The policy in force.", ["hash"], {(self._engine.policy.hash,): 1})
         yield _gauge("policy_last_reload_successful", "0 if the file was rejected.", [], {(): service.last_reload_ok})
-        up: Series = {(query,): is_up for query, is_up in service.poller.up.items()}
+        dropped = service.recorder.dropped if service.recorder else 0
+        yield _counter("recording_dropped_calls", "Calls that did not reach the recording.", [], {(): dropped})
+
+    def _queries(self) -> Iterator[Metric]:
+        queries, view = self._service.poller.status, View.everything(self._engine.cluster)
+        up: Series = {(name,): status.up for name, status in queries.items()}
         yield _gauge("prometheus_query_up", "1 if the query's last run gave values for nodes.", ["query"], up)
-        if service.recorder:
-            dropped = service.recorder.dropped
-            yield _counter("recording_dropped_calls", "Calls that did not reach the recording.", [], {(): dropped})
+        last: Series = {(name,): status.last_success for name, status in queries.items()}
+        yield _gauge(
+            "prometheus_query_last_success_timestamp_seconds", "When a query last gave values.", ["query"], last
+        )
+        fresh: Series = {(name,): np.isfinite(view.metric(name)).sum() for name in queries}
+        yield _gauge("prometheus_query_nodes", "Nodes that have a fresh value from the query.", ["query"], fresh)
 
 
 def _counter(name: str, text: str, labels: list[str], series: Series) -> Metric:

@@ -2,25 +2,62 @@
 
 import asyncio
 import logging
-import math
 import ssl
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Literal
 
 import aiohttp
-import orjson
+import msgspec
+import numpy as np
+from msgspec import Raw
 
 from extender.cluster.readings import Reading
 from extender.cluster.state import Cluster
+from extender.errors import ExtenderError, read_file
+from extender.pacing import paced
 from extender.rules.prometheus import Prometheus, Query
 
 log = logging.getLogger(__name__)
 
-_MAX_REPLY = 32 << 20
+MAX_REPLY = 32 << 20
 
 
 class QueryError(Exception):
     pass
+
+
+class _Data(msgspec.Struct, rename="camel"):
+    result_type: str
+    result: Raw
+
+
+class _Reply(msgspec.Struct):
+    status: Literal["success", "error"]
+    data: _Data | None = None
+    error: str = ""
+    warnings: list[str] | None = None
+
+
+class _Series(msgspec.Struct, gc=False):
+    metric: dict[str, str]
+    value: tuple[float, str] | None = None  # A native histogram has none.
+
+
+_decode_series = msgspec.json.Decoder(_Series).decode
+
+
+@dataclass
+class Status:
+    """How a query's last run went."""
+
+    state: Literal["new", "well", "doubtful", "down"] = "new"
+    last_success: float = 0
+
+    @property
+    def up(self) -> bool:
+        return self.state in ("well", "doubtful")
 
 
 class Poller:
@@ -28,16 +65,16 @@ class Poller:
         self._cluster = cluster
         self._settings = Prometheus()
         self._changed = asyncio.Event()
-        self._said: dict[str, str] = {}  # The last complaint about each query, so that it is logged once.
-        self.up: dict[str, bool] = {}
+        self.status: dict[str, Status] = {}
 
     def configure(self, settings: Prometheus) -> None:
         """Values stay for the queries that a reload leaves as they were."""
         old, self._settings = self._settings, settings
         same = {name for name in settings.queries if _identity(old, name) == _identity(settings, name)}
         self._cluster.readings = {name: each for name, each in self._cluster.readings.items() if name in same}
-        self._said = {name: said for name, said in self._said.items() if name in same}
-        self.up = {name: name in same and self.up[name] for name in settings.queries}
+        for reading in self._cluster.readings.values():
+            reading.expires += settings.max_age - old.max_age
+        self.status = {name: self.status[name] if name in same else Status() for name in settings.queries}
         self._changed.set()
 
     async def run(self) -> None:
@@ -55,35 +92,45 @@ class Poller:
             await asyncio.gather(*(self._poll(session, name) for name in self._settings.queries))
 
     async def _follow(self, session: aiohttp.ClientSession, name: str) -> None:
-        while True:
-            await asyncio.gather(self._poll(session, name), asyncio.sleep(self._settings.interval))
+        loop = asyncio.get_running_loop()
+        while not self._changed.is_set():  # A reload may have taken this query away, and not yet cancelled the task.
+            due = loop.time() + self._settings.interval
+            await self._poll(session, name)
+            await asyncio.sleep(due - loop.time())
 
     async def _poll(self, session: aiohttp.ClientSession, name: str) -> None:
-        settings, asked = self._settings, self._cluster.clock()
-        query = settings.queries[name]
+        settings, nodes, asked = self._settings, self._cluster.nodes, self._cluster.clock()
+        query, status = settings.queries[name], self.status[name]
+        reading = Reading((), asked + settings.max_age)
         try:
             reply = await _ask(session, settings, query)
-            reading, complaint = _read(reply, query, asked + settings.max_age)
+            lack = await _read(reply, query.node_label, reading)
         except QueryError as error:
-            reading, complaint = None, str(error)
+            _report(name, status, "down", str(error))
+            return
+        await paced(reading.prepare(nodes))
         if settings is not self._settings:
             return
-        self.up[name] = bool(reading and reading.values)
-        if reading:
-            self._cluster.readings[name] = reading
-            nodes = self._cluster.nodes.nodes.values()
-            if self.up[name] and nodes and all(math.isnan(reading.of(node)) for node in nodes):
-                self.up[name] = False
-                complaint = f"no series names a node in its {query.node_label} label"
-        # Causes of an outage vary from try to try; that it is one is news only once.
-        news = complaint if self.up[name] else "down"
-        if news != self._said.get(name, ""):
-            self._said[name] = news
-            if not complaint:
-                log.info("Prometheus query works again", extra={"query": name})
-            else:
-                message = "Prometheus query is doubtful" if self.up[name] else "Prometheus query gives no values"
-                log.warning(message, extra={"query": name, "cause": complaint})
+        self._cluster.readings[name] = reading
+        if not lack and nodes.rows and np.isnan(reading.column(nodes)).all():
+            lack = f"its {query.node_label} label holds no node's name or address, but {next(iter(reading.values))}"
+        if lack:
+            _report(name, status, "down", lack)
+            return
+        status.last_success = asked
+        repeats = ["some node has several series, of which the highest counts"] * reading.repeated
+        doubts = "; ".join([*repeats, *(reply.warnings or ())])
+        _report(name, status, "doubtful" if doubts else "well", doubts)
+
+
+def _report(name: str, status: Status, state: Literal["well", "doubtful", "down"], cause: str) -> None:
+    """Causes vary from try to try, so only a change of state is logged."""
+    before, status.state = status.state, state
+    if state == "well" and before not in ("new", "well"):
+        log.info("Prometheus query works again", extra={"query": name})
+    elif state not in ("well", before):
+        message = "Prometheus query is doubtful" if status.up else "Prometheus query gives no values"
+        log.warning(message, extra={"query": name, "cause": cause})
 
 
 def _identity(settings: Prometheus, name: str) -> tuple[str, ...] | None:
@@ -91,14 +138,24 @@ def _identity(settings: Prometheus, name: str) -> tuple[str, ...] | None:
     return (settings.url, query.query, query.node_label) if query else None
 
 
-async def _ask(session: aiohttp.ClientSession, settings: Prometheus, query: Query) -> Any:
-    timeout = min(max(settings.interval, 2), 30)
+def _credentials(settings: Prometheus) -> tuple[dict[str, str], ssl.SSLContext | bool]:
+    """Read for each query, since the files rotate."""
+    headers = {}
+    if path := settings.bearer_token_file:
+        token = read_file(Path(path)).decode("utf-8-sig", "replace").strip()
+        if not (token and token.isascii() and token.isprintable()):
+            raise QueryError(f"{path} must hold a token and nothing else, saved as UTF-8")
+        headers["Authorization"] = f"Bearer {token}"
     try:
-        headers = {}
-        if settings.bearer_token_file:  # Read each time, since it rotates.
-            token = await asyncio.to_thread(Path(settings.bearer_token_file).read_text, "utf-8-sig")
-            headers["Authorization"] = f"Bearer {token.strip()}"
-        tls = await asyncio.to_thread(ssl.create_default_context, cafile=settings.ca_file) if settings.ca_file else True
+        return headers, ssl.create_default_context(cafile=settings.ca_file) if settings.ca_file else True
+    except OSError as error:
+        raise QueryError(f"cannot use {settings.ca_file} as a PEM certificate: {error.strerror}") from None
+
+
+async def _ask(session: aiohttp.ClientSession, settings: Prometheus, query: Query) -> _Reply:
+    timeout = min(max(settings.interval, 2), 30, settings.max_age)
+    try:
+        headers, tls = await asyncio.to_thread(_credentials, settings)
         async with session.get(
             f"{settings.url.rstrip('/')}/api/v1/query",
             params={"query": query.query},
@@ -109,36 +166,43 @@ async def _ask(session: aiohttp.ClientSession, settings: Prometheus, query: Quer
             body = bytearray()
             async for chunk in response.content.iter_any():
                 body += chunk
-                if len(body) > _MAX_REPLY:
+                if len(body) > MAX_REPLY:
                     raise QueryError("the result is too large: aggregate it to one series for each node")
     except TimeoutError:
         raise QueryError(f"no answer within {timeout:g}s") from None
-    except (aiohttp.ClientError, OSError, ValueError) as error:
+    except aiohttp.InvalidURL:  # Its text is the URL, password and all.
+        raise QueryError("prometheus.url is not a valid URL") from None
+    except (aiohttp.ClientError, ExtenderError, OSError, ValueError) as error:
         raise QueryError(str(error) or type(error).__name__) from None
     try:
-        return orjson.loads(body)
-    except orjson.JSONDecodeError:
-        raise QueryError(f"the answer was {response.status} {response.reason}, and not JSON") from None
+        return msgspec.json.decode(body, type=_Reply)
+    except (msgspec.DecodeError, ValueError, RecursionError):
+        raise QueryError(f"the answer was {response.status} {response.reason}, and not a query result") from None
 
 
-def _read(reply: Any, query: Query, expires: float) -> tuple[Reading, str]:
-    """The values, and what is amiss with them."""
+async def _read(reply: _Reply, label: str, reading: Reading) -> str:
+    """Fill the reading. If it stays empty, say why."""
+    if reply.status == "error" or not reply.data:
+        raise QueryError(reply.error or "the answer has no data")
+    if reply.data.result_type != "vector":
+        raise QueryError(f"the result is a {reply.data.result_type}, not an instant vector")
+    labelled = False
+
+    def add_all(result: list[Raw]) -> Iterator[None]:
+        nonlocal labelled
+        for series in map(_decode_series, result):
+            labelled |= label in series.metric
+            if series.value and label in series.metric:
+                reading.add(series.metric[label], float(series.value[1]))
+            yield
+
     try:
-        if reply["status"] != "success":
-            raise QueryError(str(reply.get("error", reply["status"]))[:500])
-        if (kind := reply["data"]["resultType"]) != "vector":
-            raise QueryError(f"the result is a {kind}, not an instant vector")
-        result = [each for each in reply["data"]["result"] or () if "value" in each]
-        labelled = [each for each in result if query.node_label in each["metric"]]
-        series = [(each["metric"][query.node_label], float(each["value"][1])) for each in labelled]
-        reading = Reading([each for each in series if math.isfinite(each[1])], expires)
-        warnings = "; ".join(reply.get("warnings") or ())[:500]
-    except (AttributeError, LookupError, TypeError, ValueError):
-        raise QueryError("the answer is not a Prometheus query result") from None
+        result = msgspec.json.decode(reply.data.result, type=list[Raw] | None) or []
+        await paced(add_all(result))
+    except (msgspec.DecodeError, ValueError) as error:
+        raise QueryError(f"the result is malformed: {error}") from None
     if not result:
-        return reading, "the result is empty"
+        return "the result is empty"
     if not labelled:
-        return reading, f"no series has the label {query.node_label}: set nodeLabel"
-    if not reading.values:
-        return reading, "every value is NaN or infinite"
-    return reading, "some node has several series, of which the highest counts" if reading.repeated else warnings
+        return f"no series has the label {label}: set nodeLabel"
+    return "" if reading.values else "no value is a finite number"

@@ -1,57 +1,49 @@
 """The recipes that place by real load: exporter, Prometheus, extender and scheduler in a row."""
 
-import time
+import contextlib
+import signal
 from collections import Counter
 
+import pytest
 import yaml
 
 from tests.builders import node, pod
 from tests.harness import wait_until
 from tests.install.helm import ROOT
+from tests.monitoring.exporters import NodeExporters, dcgm_exporters
 from tests.monitoring.prometheus import exporter, prometheus
 
-CPU_MODES = "idle", "iowait", "irq", "nice", "softirq", "steal", "system", "user"
+NEARLY_EQUAL = {"a": 0.10, "b": 0.11, "c": 0.12}
+TEMPERATURES = {"hot": [35, 88], "warm": [70, 70], "cool": [40, 45]}
 
 
-class NodeExporters:
-    """The CPU counters of node-exporter, for machines as busy as `load` says."""
-
-    def __init__(self, load):
-        self.load = load
-        self._seconds = {instance: dict.fromkeys(CPU_MODES, 1000.0) for instance in load}
-        self._read_at = time.monotonic()
-
-    def __call__(self):
-        elapsed = time.monotonic() - self._read_at
-        self._read_at += elapsed
-        for instance, seconds in self._seconds.items():
-            for mode, share in ("user", self.load[instance]), ("idle", 1 - self.load[instance]):
-                seconds[mode] += share * elapsed
-            for cpu in 0, 1:
-                for mode, total in seconds.items():
-                    yield f'node_cpu_seconds_total{{instance="{instance}",cpu="{cpu}",mode="{mode}"}} {total}'
+@pytest.fixture(scope="module")
+def machines():
+    return NodeExporters({"10.0.0.7:9100": 0.83, "busy:9100": 0.95, "idle": 0.1, **NEARLY_EQUAL})
 
 
-def dcgm_exporters(temperatures):
-    for host, gpus in temperatures.items():
-        for gpu, degrees in enumerate(gpus):
-            card = f'gpu="{gpu}",UUID="GPU-{host}-{gpu}",device="nvidia{gpu}",modelName="NVIDIA A30"'
-            yield f'DCGM_FI_DEV_GPU_TEMP{{{card},Hostname="{host}",DCGM_FI_DRIVER_VERSION="550.144.03"}} {degrees}'
+@pytest.fixture(scope="module")
+def server(machines, tmp_path_factory):
+    """One for all, since Prometheus waits five seconds before its first scrape."""
+    with (
+        exporter(lambda: [*machines(), *dcgm_exporters(TEMPERATURES)]) as port,
+        prometheus(tmp_path_factory.mktemp("prometheus"), "exporter", port) as server,
+    ):
+        yield server
 
 
-def start(cluster, recipe, lines):
-    """Returns Prometheus, the policy and the extender, once that has had values."""
-    server = cluster.enter(prometheus(cluster.directory, "exporter", cluster.enter(exporter(lines))))
+def start(cluster, server, recipe):
+    """Returns the policy and the extender, once that has had values."""
     policy = yaml.safe_load((ROOT / "config" / "examples" / recipe).read_text())
-    policy["prometheus"] |= {"url": server.url, "interval": "1s"}
+    policy["prometheus"] |= {"url": server.url, "interval": "500ms"}
     (query,) = policy["prometheus"]["queries"].values()
     server.wait_for(query["query"])
     extender = cluster.start(policy)
     wait_until(lambda: extender.metric("extender_prometheus_query_up"), "the first values")
-    return server, policy, extender
+    return policy, extender
 
 
-def test_pods_avoid_a_busy_node_until_it_cools_or_prometheus_is_lost(cluster):
+def test_pods_avoid_a_busy_node_until_it_cools_or_prometheus_hangs(cluster, server, machines):
     def only_on(name):
         return {"nodeSelector": {"kubernetes.io/hostname": name}}
 
@@ -59,8 +51,7 @@ def test_pods_avoid_a_busy_node_until_it_cools_or_prometheus_is_lost(cluster):
     by_address = node("cooling", cpu=64)
     by_address["status"]["addresses"] = [{"type": "InternalIP", "address": "10.0.0.7"}]
     cluster.create(by_address, node("busy", cpu=64), node("idle", cpu=2))
-    machines = NodeExporters({"10.0.0.7:9100": 0.9, "busy:9100": 0.95, "idle": 0.1})
-    server, policy, extender = start(cluster, "cpu-ceiling.yaml", machines)
+    policy, extender = start(cluster, server, "cpu-ceiling.yaml")
 
     cluster.create(pod("web", cpu=1), pod("waiting", **only_on("cooling")))
     assert cluster.wait_bound("web") == "idle"
@@ -69,26 +60,28 @@ def test_pods_avoid_a_busy_node_until_it_cools_or_prometheus_is_lost(cluster):
     assert cluster.wait_bound("waiting") == "cooling"
     assert "scheduler-extender/woken-at" in cluster.pod("waiting")["metadata"]["annotations"]
 
-    policy["prometheus"]["maxAge"] = "5s"
+    policy["prometheus"]["maxAge"] = "3s"
     extender.reload(policy)
     cluster.create(pod("stubborn", **only_on("busy")))
     cluster.wait_refused("stubborn", "cpu")
-    server.process.kill()
+    server.process.send_signal(signal.SIGSTOP)
+    cluster.enter(contextlib.ExitStack()).callback(server.process.send_signal, signal.SIGCONT)
     assert cluster.wait_bound("stubborn") == "busy"
+    wait_until(lambda: "no answer within 2s" in extender.logs(), "the outage to be logged")
     assert extender.metric("extender_prometheus_query_up", query="cpu") == 0
+    assert extender.metric("extender_prometheus_query_nodes", query="cpu") == 0
 
 
-def test_a_burst_spreads_over_nearly_equal_nodes_thanks_to_per_recent_pod(cluster):
+def test_a_burst_spreads_over_nearly_equal_nodes_thanks_to_per_recent_pod(cluster, server):
     def burst(namespace):
         cluster.create(*(pod(f"web-{number}", namespace=namespace) for number in range(30)))
         return Counter(cluster.wait_all_bound(namespace).values())
 
-    load = {"a": 0.10, "b": 0.11, "c": 0.12}
-    cluster.create(*(node(name, cpu=64, memory="256Gi") for name in load))
-    _, policy, extender = start(cluster, "cpu-ceiling.yaml", NodeExporters(load))
+    cluster.create(*(node(name, cpu=64, memory="256Gi") for name in NEARLY_EQUAL))
+    policy, extender = start(cluster, server, "cpu-ceiling.yaml")
     spread = burst("with")
     # Not exactly ten each: a pod is scored while the binds of those before it are still on their way.
-    assert all(6 <= spread[name] <= 14 for name in load), spread
+    assert all(6 <= spread[name] <= 14 for name in NEARLY_EQUAL), spread
 
     del policy["prometheus"]["queries"]["cpu"]["perRecentPod"]
     extender.reload(policy)
@@ -96,10 +89,9 @@ def test_a_burst_spreads_over_nearly_equal_nodes_thanks_to_per_recent_pod(cluste
     assert burst("without") == {"a": 30}
 
 
-def test_gpu_pods_go_by_a_nodes_hottest_gpu(cluster):
-    temperatures = {"hot": [35, 88], "warm": [70, 70], "cool": [40, 45]}
-    cluster.create(*(node(name, allocatable={"nvidia.com/gpu": "2"}) for name in temperatures))
-    start(cluster, "gpu-temperature.yaml", lambda: dcgm_exporters(temperatures))
+def test_gpu_pods_go_by_a_nodes_hottest_gpu(cluster, server):
+    cluster.create(*(node(name, allocatable={"nvidia.com/gpu": "2"}) for name in TEMPERATURES))
+    start(cluster, server, "gpu-temperature.yaml")
 
     for name, expected in ("first", "cool"), ("second", "warm"):
         cluster.create(pod(name, requests={"nvidia.com/gpu": 2}))

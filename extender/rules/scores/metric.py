@@ -1,5 +1,6 @@
 from typing import Literal, Self
 
+import numpy as np
 from pydantic import model_validator
 
 from extender.cluster.columns import Column
@@ -25,5 +26,5 @@ class MetricScore(ReadsOneMetric, Score):
 
     def score(self, pod: Pod, view: View) -> Column:
         (values,) = self.metrics(view)
-        scores = 100 * (values - self.worst) / (self.best - self.worst)
-        return Column(scores.clip(0, 100), failure=self.failure(values))
+        distances = np.abs(values.clip(min(self.best, self.worst), max(self.best, self.worst)) - self.worst)
+        return Column(distances / abs(self.best - self.worst) * 100, failure=self.failure(values))
