@@ -12,11 +12,22 @@ from typing import Any
 
 _STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 _BARE = re.compile(r"[\w./:@,-]+", re.ASCII)
+_MAX_FIELD = 8000  # Characters.
+_MAX_BACKLOG = 10_000  # Lines.
 
 
 def _parts(record: logging.LogRecord) -> tuple[str, dict[str, Any]]:
     time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
-    return time, {key: value for key, value in vars(record).items() if key not in _STANDARD}
+    return time, {key: _clipped(value) for key, value in vars(record).items() if key not in _STANDARD}
+
+
+def _clipped(value: Any) -> Any:
+    return f"{value[:_MAX_FIELD]}..." if isinstance(value, str) and len(value) > _MAX_FIELD else value
+
+
+def _escaped(text: str) -> str:
+    """For what other libraries log, and for tracebacks, both of which may quote a request."""
+    return text if text.isprintable() else repr(text)[1:-1]
 
 
 def _text(value: Any) -> str:
@@ -35,8 +46,10 @@ class _TextFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         time, fields = _parts(record)
         start = f"{time} {record.levelname:<7}" if self._timed else f"{record.levelname.lower()}:"
-        line = " ".join([start, record.getMessage(), *(f"{key}={_text(value)}" for key, value in fields.items())])
-        return f"{line}\n{self.formatException(record.exc_info)}" if record.exc_info else line
+        pairs = (f"{key}={_text(value)}" for key, value in fields.items())
+        line = " ".join([start, _escaped(record.getMessage()), *pairs])
+        trace = self.formatException(record.exc_info).split("\n") if record.exc_info else []
+        return "\n    ".join([line, *map(_escaped, trace)])  # Indented, so that no line of it passes for an entry.
 
 
 class _JsonFormatter(logging.Formatter):
@@ -54,13 +67,20 @@ class _BackgroundHandler(logging.Handler):
     def __init__(self) -> None:
         super().__init__()
         self._lines: queue.SimpleQueue[str] = queue.SimpleQueue()
+        self._dropped = 0
         self._thread = threading.Thread(target=self._write_all, name="log", daemon=True)
         self._thread.start()
         atexit.register(self.close)
 
     def emit(self, record: logging.LogRecord) -> None:
-        if self._lines.qsize() < 10_000:
-            self._lines.put(self.format(record) + "\n")
+        if self._lines.qsize() >= _MAX_BACKLOG:
+            self._dropped += 1
+            return
+        if self._dropped:
+            notice = {"levelname": "WARNING", "msg": "log lines dropped", "count": self._dropped}
+            self._lines.put(self.format(logging.makeLogRecord(notice)) + "\n")
+            self._dropped = 0
+        self._lines.put(self.format(record) + "\n")
 
     def close(self) -> None:
         self._lines.put("")
@@ -81,6 +101,7 @@ def log_for_server(style: str) -> None:
     handler.setFormatter(_JsonFormatter() if style == "json" else _TextFormatter(timed=True))
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.getLogger("extender").setLevel(logging.INFO)
+    logging.captureWarnings(True)
 
 
 def log_for_command() -> None:
