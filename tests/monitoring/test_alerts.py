@@ -28,7 +28,7 @@ def bucket(verb, bound):
     return f'{CALLS}_bucket{{verb="{verb}", result="success", le="{bound}"}}'
 
 
-# Not spotless: slow binds, a few failed calls, pods that only an Audit rule would block, and errors long past.
+# Not spotless: slow and refused binds, a few failed calls, pods that only an Audit rule would block, and old errors.
 HEALTHY = {
     'up{instance="a"}': steady(1),
     'up{instance="b"}': steady(1),
@@ -42,6 +42,10 @@ HEALTHY = {
     f'{CALLS}_count{{verb="filter", result="error"}}': rising(0.1),
     f'{CALLS}_count{{verb="preempt", result="success"}}': steady(0),
     f'{CALLS}_count{{verb="preempt", result="error"}}': steady(0),
+    f'{CALLS}_count{{verb="bind", result="success"}}': rising(5),
+    f'{CALLS}_count{{verb="bind", result="error"}}': rising(5),
+    'extender_binds_total{result="refused"}': rising(5),
+    'extender_binds_total{result="error"}': steady(0),
     'extender_rule_errors_total{phase="filter", rule="clearance"}': steady(7),
     'extender_cache_last_contact_timestamp_seconds{instance="a", kind="Node"}': lambda at: at - at % 90,
     'extender_policy_last_reload_successful{instance="a"}': steady(1),
@@ -60,6 +64,7 @@ TROUBLE = {
     "one-down": ({'up{instance="b"}': steady(0)}, "ReplicaDown", "b does not answer"),
     "slow": ({bucket("filter", 0.005): rising(9)}, "Slow", "of filter is 450.5ms"),
     "errors": ({f'{CALLS}_count{{verb="filter", result="error"}}': rising(10)}, "Errors", "50% of filter calls"),
+    "binds": ({'extender_binds_total{result="error"}': rising(2)}, "Errors", "20% of bind calls"),
     "rule": (
         {'extender_rule_errors_total{phase="filter", rule="clearance"}': lambda at: at // 330},
         "RuleErrors",
@@ -100,9 +105,9 @@ def test_each_kind_of_trouble_raises_its_alert_and_no_other(tmp_path):
     ]
     (tmp_path / "copies.yaml").write_text(yaml.safe_dump({"groups": groups}))
     end = int(time.time())
-    scrapes = iter([history(end)])
+    unscraped = list(history(end))
     with (
-        exporter(lambda: next(scrapes, ())) as port,
+        exporter(unscraped.copy) as port,
         prometheus(tmp_path, "history", port, rule_files=[ALERTS, tmp_path / "copies.yaml"], interval="2s") as server,
     ):
 
@@ -116,6 +121,7 @@ def test_each_kind_of_trouble_raises_its_alert_and_no_other(tmp_path):
             return {name: [alert for rule in rules[name] for alert in rule["alerts"]] for name in NAMESPACES}
 
         server.wait_for("extender_wakeups_total")
+        unscraped.clear()
         expected = {"healthy": []} | {name: [f"SchedulerExtender{alert}"] for name, (_, alert, _) in TROUBLE.items()}
         assert {name: [r["alert"] for r in GROUP["rules"] if held(r, name)] for name in NAMESPACES} == expected
         wait_until(

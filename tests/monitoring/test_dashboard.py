@@ -39,7 +39,8 @@ def test_every_query_of_the_dashboard_and_the_alerts_finds_data(tmp_path):
 
             selectors = re.findall(r"\w+\{job=.*?\}", (CHART / "files" / "alerts.yaml").read_text())
             assert len(selectors) > 10
-            assert [selector for selector in selectors if not server.values(selector)] == []
+            for selector in selectors:
+                server.wait_for(selector)
 
             documented = set(re.findall(r"`(extender_\w+)`", (ROOT / "docs" / "operations.md").read_text()))
             served = {re.sub("_(bucket|count|sum)$", "", sample.name) for sample in extender.samples()}

@@ -31,8 +31,16 @@ groups:
           description: "The 99th percentile of {{ $labels.verb }} is {{ $value | humanizeDuration }}. Pods are scheduled one at a time."
 
       - alert: SchedulerExtenderErrors
+        # Binds are counted apart: one that is refused because the node has just filled up is a limit at work.
         expr: |
-          sum by (namespace, verb) (rate(extender_request_duration_seconds_count{job="scheduler-extender", result!="success"}[5m]))
+          (
+            sum by (namespace, verb) (
+              rate(extender_request_duration_seconds_count{job="scheduler-extender", verb!="bind", result!="success"}[5m])
+            )
+            or label_replace(
+              sum by (namespace) (rate(extender_binds_total{job="scheduler-extender", result="error"}[5m])), "verb", "bind", "", ""
+            )
+          )
             / sum by (namespace, verb) (rate(extender_request_duration_seconds_count{job="scheduler-extender"}[5m]))
             > 0.05
         for: 10m
