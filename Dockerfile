@@ -9,6 +9,8 @@ COPY extender extender
 RUN python3 -m venv --without-pip /opt/extender \
  && python3 -m pip --python /opt/extender/bin/python install --no-cache-dir --only-binary :all: \
       --constraint constraints.txt .
+# An installer of programs, which only `extender sandbox` uses.
+RUN python3 -m pip --python /opt/extender/bin/python uninstall --yes py-rattler
 
 FROM ${BASE}
 LABEL org.opencontainers.image.title="scheduler-extender" \
@@ -16,7 +18,8 @@ LABEL org.opencontainers.image.title="scheduler-extender" \
       org.opencontainers.image.licenses="Apache-2.0"
 RUN python3 -m pip uninstall --yes --quiet --root-user-action ignore pip setuptools wheel
 COPY --from=build /opt/extender /opt/extender
-ENV PATH=/opt/extender/bin:$PATH
+# The Kubernetes client cannot be imported without a home, and the user has no entry in /etc/passwd.
+ENV PATH=/opt/extender/bin:$PATH HOME=/
 # By number, so that the kubelet can verify runAsNonRoot.
 USER 65532:65532
 # No shell in between: SIGTERM and SIGHUP reach the extender.

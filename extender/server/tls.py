@@ -52,6 +52,8 @@ class Certificates:
                 files = str(self._client_ca)
                 context.load_verify_locations(self._client_ca)
                 context.verify_mode = ssl.CERT_REQUIRED
+                # Trust an intermediate by itself, as Go does: adding its root would admit all that the root has signed.
+                context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
         except OSError as error:
             raise ExtenderError(f"cannot use {files} (PEM, with the key unencrypted): {error}") from None
         return context

@@ -69,7 +69,7 @@ class Replica:
         if not https:
             return fetch(f"http://127.0.0.1:{self.ports[port]}{path}")
         # Like the kubelet, it does not verify the scheduler's certificate.
-        return fetch_tls(f"https://127.0.0.1:{self.ports[port]}{path}", ssl._create_unverified_context())
+        return _fetch_tls(f"https://127.0.0.1:{self.ports[port]}{path}", ssl._create_unverified_context())
 
     def wait_for_metric(self, line):
         wait_until(lambda: re.search(line, self.get(METRICS, "/metrics")[1], re.MULTILINE), f"the metric {line}")
@@ -86,16 +86,16 @@ class Replica:
 
     def _arguments(self, container):
         arguments = [self._move_ports(argument) for argument in self.containers[container]["args"]]
-        for mount in self.containers[container]["volumeMounts"]:
-            inside, outside = f"={mount['mountPath']}/", f"={self._volumes[mount['name']]}/"
-            arguments = [argument.replace(inside, outside) for argument in arguments]
-        return arguments
+        mounts = self.containers[container]["volumeMounts"]
+        outside = {f"={mount['mountPath']}/": f"={self._volumes[mount['name']]}/" for mount in mounts}
+        inside = re.compile("|".join(map(re.escape, outside)))
+        return [inside.sub(lambda found: outside[found[0]], argument) for argument in arguments]
 
     def _move_ports(self, text):
         return re.sub(rf"\b({VERBS}|{METRICS}|{SCHEDULER})\b", lambda port: str(self.ports[int(port[0])]), text)
 
 
-def fetch_tls(url, context):
+def _fetch_tls(url, context):
     """GETs. Returns status and text; 0 if the connection or the handshake fails."""
     handlers = urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=context)
     try:
@@ -103,6 +103,15 @@ def fetch_tls(url, context):
             return response.status, response.read().decode()
     except OSError as error:
         return getattr(error, "code", 0), str(error)
+
+
+def status_over_tls(port, *, trusting, signed_by):
+    """What a client with a certificate from that authority, or with none, gets; 0 if it is turned away."""
+    context = ssl.create_default_context()
+    trusting.configure_trust(context)
+    if signed_by:
+        signed_by.issue_cert("kube-scheduler").configure_cert(context)
+    return _fetch_tls(f"https://127.0.0.1:{port}/healthz", context)[0]
 
 
 def _project(directory, files):

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
@@ -109,11 +110,17 @@ def test_without_the_right_to_patch_nodes_the_extender_names_it(cluster):
     install(cluster, {"policy": {"filters": [LIFTS_TAINT]}, "rbac": {"patchNodes": False}})
     replica = Replica(cluster)
     replica.start_extender()
-    wait_until(lambda: "patch" in (log := replica.extender.output()) and "nodes" in log, "the missing right's name")
+    wait_until(lambda: "needs the right to patch nodes" in replica.extender.output(), "the missing right's name")
     assert cluster.api.get("Node", "new")["spec"]["taints"]
 
     upgrade(cluster, {"policy": {"filters": [LIFTS_TAINT]}}, "--no-hooks")
-    wait_until(lambda: not cluster.api.get("Node", "new")["spec"].get("taints"), "the taint to be removed")
+
+    def lifted():
+        # A changed node is tried again at once, without the pause that follows an error.
+        cluster.api.patch("Node", "new", {"metadata": {"annotations": {"seen": str(time.time())}}})
+        return not cluster.api.get("Node", "new")["spec"].get("taints")
+
+    wait_until(lifted, "the taint to be removed", interval=0.5)
 
 
 def test_killing_the_leader_in_a_burst_loses_no_pod_and_breaks_no_limit(cluster):

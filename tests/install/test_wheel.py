@@ -6,19 +6,31 @@ import sys
 import sysconfig
 import venv
 
+import pytest
+
 from extender.sandbox.process import Process, reserved_port
 from tests.builders import pod
 from tests.harness.http import fetch
 from tests.install.helm import ROOT
 
+PIP = [sys.executable, "-m", "pip", "--quiet"]
 
-def test_the_wheel_serves_the_example(tmp_path, monkeypatch):
+
+def wheel(directory):
+    subprocess.run([*PIP, "wheel", "--no-deps", f"--wheel-dir={directory}", ROOT], check=True)
+    (built,) = directory.glob("*.whl")
+    return built
+
+
+def last_commit(directory):
+    return f"git+{ROOT.as_uri()}"
+
+
+@pytest.mark.parametrize("package", [wheel, last_commit])
+def test_once_installed_it_serves_the_example(package, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     venv.create("env", symlinks=True)
-    pip = [sys.executable, "-m", "pip", "--quiet"]
-    subprocess.run([*pip, "wheel", "--no-deps", ROOT], check=True)
-    (wheel,) = tmp_path.glob("*.whl")
-    subprocess.run([*pip, "--python", "env", "install", "--no-deps", wheel], check=True)
+    subprocess.run([*PIP, "--python", "env", "install", "--no-deps", package(tmp_path)], check=True)
     # The dependencies are borrowed, to save installing them again. The editable install does not come along this way.
     (site_packages,) = tmp_path.glob("env/lib/*/site-packages")
     (site_packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
