@@ -42,16 +42,18 @@ class Allowances:
         ]
 
     def left(self, budget: Budget) -> int:
-        # A lower status may show only some of the promised evictions, so count them from the highest.
         allowed, promised = budget.disruptions_allowed, self._promised[budget.namespace, budget.name]
-        return min(allowed, max([allowed, *promised.values()]) - len(promised))
+        # A lower status may show only some of the promised evictions, so count them from the highest.
+        return min(allowed, max(allowed, *promised.values()) - len(promised)) if promised else allowed
 
     def violations(self, victims: Iterable[Pod]) -> int:
         """As the scheduler counts them: the victims that take some budget below zero."""
         left: dict[Budget, int] = {}
         violations = 0
         for victim in victims:
-            if budgets := self.charged(victim):
-                left |= {budget: (left[budget] if budget in left else self.left(budget)) - 1 for budget in budgets}
-                violations += any(left[budget] < 0 for budget in budgets)
+            violates = False
+            for budget in self.charged(victim):
+                left[budget] = left.get(budget, self.left(budget)) - 1
+                violates |= left[budget] < 0
+            violations += violates
         return violations

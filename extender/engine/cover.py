@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Hashable, Mapping, Sequence
+from itertools import accumulate
+from operator import add, sub, truediv
 from typing import NamedTuple
 
 
@@ -22,30 +24,27 @@ class _Search:
     def __init__(
         self, items: Sequence[Item], lacking: tuple[int, ...], allowances: Mapping[Hashable, int], steps: int
     ) -> None:
-        def useful(item: Item) -> float:
-            return sum(min(freed, needed) / needed for freed, needed in zip(item.frees, lacking, strict=True))
-
         # The best value first, so that the first set found is the greedy one.
-        ranked = sorted((item.cost / useful(item), index) for index, item in enumerate(items) if any(item.frees))
-        self._order = [index for _, index in ranked]
+        useful = [sum(map(truediv, map(min, item.frees, lacking), lacking)) for item in items]
+        self._order = sorted((i for i in range(len(items)) if useful[i]), key=lambda i: items[i].cost / useful[i])
         self._items = [items[index] for index in self._order]
         self._lacking = lacking
         self._allowances = dict(allowances)
         self._steps = steps + len(items)
-        self._best: list[int] | None = None
+        self._best: list[int] = []
         self._best_cost = math.inf
         # For the items from each position on: all that they free, their lowest price for each, and their rebates.
-        self._rest = [([0] * len(lacking), [math.inf] * len(lacking), 0.0)]
-        for cost, frees, _ in reversed(self._items):
-            totals, prices, rebate = self._rest[-1]
-            totals = [total + freed for total, freed in zip(totals, frees, strict=True)]
-            prices = [min(price, max(cost, 0) / n) if n else price for price, n in zip(prices, frees, strict=True)]
-            self._rest.append((totals, prices, rebate + min(cost, 0)))
-        self._rest.reverse()
+        last_first = self._items[::-1]
+        self._rebates = [*accumulate((min(item.cost, 0) for item in last_first), initial=0.0)][::-1]
+        self._totals, self._prices = [], []
+        for resource in range(len(lacking)):
+            self._totals.append([*accumulate([item.frees[resource] for item in last_first], initial=0)][::-1])
+            prices = [max(cost, 0) / frees[resource] if frees[resource] else math.inf for cost, frees, _ in last_first]
+            self._prices.append([*accumulate(prices, min, initial=math.inf)][::-1])
 
     def run(self) -> list[int] | None:
         self._extend([], 0, self._lacking, 0.0)
-        return self._best and [self._order[position] for position in self._best]
+        return [self._order[position] for position in self._best] or None
 
     def _extend(self, chosen: list[int], start: int, lacking: tuple[int, ...], cost: float) -> None:
         short = [(resource, amount) for resource, amount in enumerate(lacking) if amount > 0]
@@ -54,20 +53,20 @@ class _Search:
             return
         tried = set()  # Of items that are alike but for their cost, the first is the cheapest.
         for position in range(start, len(self._items)):
-            totals, prices, rebate = self._rest[position]
             self._steps -= 1
-            if self._steps < 0 or any(totals[resource] < amount for resource, amount in short):
+            margin = self._best_cost - cost - self._rebates[position]
+            if self._steps < 0:
                 return
-            if cost + rebate + max(prices[resource] * amount for resource, amount in short) >= self._best_cost:
-                return
+            for resource, amount in short:
+                if self._totals[resource][position] < amount or self._prices[resource][position] * amount >= margin:
+                    return
             price, frees, uses = self._items[position]
-            if (frees, uses) in tried or any(self._allowances[each] <= 0 for each in uses):
+            if price >= margin or (frees, uses) in tried or not any(frees[resource] for resource, _ in short):
                 continue
             tried.add((frees, uses))
-            if any(frees[resource] for resource, _ in short):
+            if all(self._allowances[each] > 0 for each in uses):
                 self._use(uses, -1)
-                left = tuple(amount - freed for amount, freed in zip(lacking, frees, strict=True))
-                self._extend([*chosen, position], position + 1, left, cost + price)
+                self._extend([*chosen, position], position + 1, tuple(map(sub, lacking, frees)), cost + price)
                 self._use(uses, +1)
 
     def _use(self, uses: tuple[Hashable, ...], change: int) -> None:
@@ -75,9 +74,10 @@ class _Search:
             self._allowances[each] += change
 
     def _consider(self, chosen: list[int], lacking: tuple[int, ...]) -> None:
+        """Spare the members that later ones have made needless, the dearest first."""
         needed = []
         for position in sorted(chosen, key=lambda position: -self._items[position].cost):
-            spared = tuple(amount + freed for amount, freed in zip(lacking, self._items[position].frees, strict=True))
+            spared = tuple(map(add, lacking, self._items[position].frees))
             if max(spared) > 0:
                 needed.append(position)
             else:

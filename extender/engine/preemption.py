@@ -24,7 +24,7 @@ from extender.policy.schema import Policy
 from extender.rules.match import reads_namespace
 
 OUTCOMES = ("chosen", "outranked", "deferred", "refused", "protected", "budget", "no_victims", "invalid_victim")
-_BATCH = 100  # Nodes on which to reselect before seeing whether one will do: the scheduler's own smallest sample.
+_BATCH = 50  # Nodes on which to reselect before seeing whether one will do.
 _SEARCH_STEPS = 10_000  # Shared between the nodes of a batch.
 _SAME = 1e-12  # Costs that differ by no more than this share are equal but for rounding.
 
@@ -41,6 +41,7 @@ class Candidate:
     node: str
     victims: list[Pod] = field(default_factory=list)  # By falling priority, as the scheduler expects.
     violations: int = 0
+    unexplained: bool = False  # The violations are the scheduler's, of a budget that has not reached the cache.
     costs: list[float] = field(default_factory=list)  # By term.
     reselected: bool = False
     outcome: str = ""  # Empty while it is in the running.
@@ -60,8 +61,6 @@ class Preemption:
         history: History,
         stats: Stats,
     ) -> None:
-        if not isinstance(history, History):  # TRANSITION
-            history = History(cluster)
         self._policy, self._cluster, self._pod, self._history = policy, cluster, pod, history
         self._proposals = proposals
         self._allowances = Allowances(cluster, pod, history.promises())
@@ -115,8 +114,7 @@ class Preemption:
         else:
             self._assign(candidate, victims)
             if proposal.violations > 0 and not any(map(self._allowances.covering, victims)):
-                # The scheduler knows of a budget that has not reached the cache.
-                candidate.violations = min(proposal.violations, len(victims))
+                candidate.violations, candidate.unexplained = min(proposal.violations, len(victims)), True
             # Either copy of a pod may be the newer one.
             on_node = self._cluster.pods_on(node)
             cached = [on_node[each.uid] for each in victims if on_node.get(each.uid, each) is not each]
@@ -151,7 +149,7 @@ class Preemption:
     def _reselect(self, candidates: list[Candidate]) -> None:
         if self.appraiser.strict:
             # A budget that only the scheduler knows of could cover any other set too.
-            candidates = [each for each in candidates if each.violations <= self._allowances.violations(each.victims)]
+            candidates = [each for each in candidates if not each.unexplained]
         nominees = defaultdict(list)
         for nominee in self._history.nominees(self._pod) if candidates else ():
             nominees[nominee.node_name].append(nominee)

@@ -80,4 +80,6 @@ def _price(appraiser: Appraiser, pods: list[Pod], view: View, index: int) -> lis
         costs = appraiser.costs(rule, pods, view, index)
         scale = rule.weight / max(map(abs, filter(None, costs)), default=1)
         prices = {i: price + cost * scale for i, price in prices.items() if (cost := costs[i]) is not None}
-    return [(pods[i], _PER_VICTIM if pods[i].terminating else price) for i, price in prices.items()]
+    # A pod that is already ending costs less than any other.
+    ending = min([_PER_VICTIM, *prices.values()]) - _PER_VICTIM
+    return [(pods[i], ending if pods[i].terminating else price) for i, price in prices.items()]
