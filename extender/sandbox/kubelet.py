@@ -73,8 +73,11 @@ def _needs_attention(pod: Object) -> bool:
     if "startTime" not in status:
         return True
     # A pod that came with a status of its own keeps it, until the annotation says otherwise.
-    is_ready = any(c["type"] == "Ready" and c["status"] == "True" for c in status.get("conditions", ()))
-    return READY_ANNOTATION in meta.get("annotations", ()) and _passes_probe(pod) != is_ready
+    return READY_ANNOTATION in meta.get("annotations", ()) and _passes_probe(pod) != _is_ready(pod)
+
+
+def _is_ready(pod: Object) -> bool:
+    return any(c["type"] == "Ready" and c["status"] == "True" for c in pod["status"].get("conditions") or ())
 
 
 def _passes_probe(pod: Object) -> bool:
@@ -86,13 +89,24 @@ def _running(pod: Object) -> Object:
     started = pod["status"].get("startTime", now)
     ready = _passes_probe(pod)
     conditions = {"Initialized": True, "ContainersReady": ready, "Ready": ready}
-    state = {"running": {"startedAt": started}}
-    return {
+    status = {
         "phase": "Running",
         "startTime": started,
         "conditions": [{"type": k, "status": str(v), "lastTransitionTime": now} for k, v in conditions.items()],
-        "containerStatuses": [
-            {"name": c["name"], "image": c["image"], "ready": ready, "started": True, "state": state}
-            for c in pod["spec"]["containers"]
-        ],
+    }
+    return status | container_statuses(pod | {"status": status})
+
+
+def container_statuses(pod: Object) -> Object:
+    """Those that go with a Running pod's conditions. kubectl counts these for its READY column."""
+    ready = _is_ready(pod)
+
+    def status(container: Object, running: bool) -> Object:
+        state = {"running": {"startedAt": pod["status"].get("startTime")}} if running else {"terminated": {}}
+        return {"name": container["name"], "ready": ready, "started": running, "state": state}
+
+    init_containers = pod["spec"].get("initContainers") or ()
+    return {
+        "initContainerStatuses": [status(each, each.get("restartPolicy") == "Always") for each in init_containers],
+        "containerStatuses": [status(each, True) for each in pod["spec"]["containers"]],
     }

@@ -1,13 +1,26 @@
 """Loads a snapshot into the sandbox, so that the controllers running there leave it as it was."""
 
-from collections.abc import Iterator, Sequence
+import logging
+import sys
+from collections import Counter
+from collections.abc import Sequence
 from multiprocessing.pool import ThreadPool
+from pathlib import Path
 
+import click
+import orjson
+
+from extender.errors import ExtenderError
+from extender.kube.meta import UNREADABLE, describe, identify
 from extender.sandbox.api import Api, ApiError, Object
+from extender.sandbox.kubelet import container_statuses
 from extender.sandbox.restore import Restorer
+from extender.sources.dumps import Entry, read_entries
+
+log = logging.getLogger(__name__)
 
 # In the order in which they depend on each other.
-LOADED_KINDS = ("Namespace", "PriorityClass", "Node", "PodDisruptionBudget", "Pod")
+_KINDS = ("Namespace", "PriorityClass", "Node", "PodDisruptionBudget", "Pod")
 
 # The garbage collector deletes an object whose owner is missing, unless it cannot look that owner up.
 _UNSERVED_API = "snapshot.scheduler-extender/v1"
@@ -16,25 +29,59 @@ _UNSERVED_API = "snapshot.scheduler-extender/v1"
 # and support bundles blank out addresses.
 _DROPPED = {"ephemeralContainers", "ephemeralContainerStatuses", "podCIDR", "podCIDRs"}
 _DROPPED |= {"podIP", "podIPs", "hostIP", "hostIPs"}
+# What the scheduler and kubectl read of a container's status.
+_CONTAINER_STATUS = ("name", "ready", "started", "state", "restartCount", "resources", "allocatedResources")
 
 
-def load(api: Api, objects: Sequence[Object]) -> Iterator[tuple[Object, str | None]]:
-    """Yields each object of LOADED_KINDS once it is dealt with, and why the API server refused it, if it did."""
+def read_snapshots(paths: Sequence[Path]) -> list[Entry]:
+    """Of two objects with one name the later counts, as for `serve`."""
+    entries: dict[object, Entry] = {}
+    for path in paths:
+        for entry in read_entries(path):
+            try:
+                meta = identify(entry.raw).metadata
+                entries[entry.kind, meta.namespace or "default", meta.name or entry.where] = entry
+            except UNREADABLE:
+                entries[len(entries)] = entry  # It is reported with those that the API server refuses.
+    if not any(entry.kind in _KINDS for entry in entries.values()):
+        raise ExtenderError(f"{', '.join(map(str, paths))}: no object is a {', '.join(_KINDS[:-1])} or {_KINDS[-1]}")
+    return list(entries.values())
+
+
+def load(api: Api, entries: Sequence[Entry]) -> Counter[str]:
+    """Returns how many of each kind were created. An object that the API server refuses is logged and left out."""
     restorer = Restorer(api)
 
-    def attempt(obj: Object) -> tuple[Object, str | None]:
+    def attempt(entry: Entry) -> tuple[Entry, str | None]:
         try:
+            obj = orjson.loads(bytes(entry.raw)) | {"kind": entry.kind}
             if not _is_built_in(obj):
                 restorer.restore(_adapted(obj))
-        except ApiError as error:
-            return obj, str(error)
+        except (ApiError, *UNREADABLE) as error:
+            return entry, describe(error)
         except (AttributeError, KeyError, TypeError):
-            return obj, f"it does not have the shape of a {obj['kind']}"
-        return obj, None
+            return entry, f"it does not have the shape of a {entry.kind}"
+        return entry, None
 
-    with ThreadPool(4) as pool:
-        for kind in LOADED_KINDS:
-            yield from pool.imap(attempt, (obj for obj in objects if obj["kind"] == kind))
+    loaded: Counter[str] = Counter()
+    refused = [f"{entry.where}: not a Kubernetes object: it has no kind" for entry in entries if not entry.kind]
+    wanted = [entry for entry in entries if entry.kind in _KINDS]
+    quiet = len(wanted) < 200 or not sys.stderr.isatty()
+    with ThreadPool(4) as pool, click.progressbar(wanted, label="Loading", file=sys.stderr, hidden=quiet) as progress:
+        for kind in _KINDS:
+            for entry, cause in pool.imap(attempt, [entry for entry in wanted if entry.kind == kind]):
+                progress.update(1)
+                if cause:
+                    refused.append(f"{entry.where}: {cause}")
+                else:
+                    loaded[kind] += 1
+    for cause in refused[:20]:
+        log.warning("object left out of the sandbox", extra={"cause": cause})
+    if len(refused) > 20:
+        log.warning("more objects left out of the sandbox", extra={"count": len(refused) - 20})
+    if not loaded:
+        raise ExtenderError("the API server took none of the snapshot's objects")
+    return loaded
 
 
 def _is_built_in(obj: Object) -> bool:
@@ -48,6 +95,10 @@ def _adapted(obj: Object) -> Object:
         {"uid": f"{owner.get('kind')}/{owner.get('name')}", **owner, "apiVersion": _UNSERVED_API}
         for owner in meta.get("ownerReferences") or ()
     ]
+    if obj["kind"] == "Pod" and status.get("phase") == "Running":
+        status = container_statuses(obj) | status
+    for field in status.keys() & {"containerStatuses", "initContainerStatuses"}:
+        status[field] = [{key: each[key] for key in _CONTAINER_STATUS if key in each} for each in status[field] or ()]
     if obj["kind"] == "PodDisruptionBudget" and "desiredHealthy" in status:
         # Any other form needs the size of the workload, and without that the budget would allow nothing.
         spec = {"selector": spec.get("selector"), "minAvailable": status["desiredHealthy"]}

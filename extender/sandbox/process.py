@@ -44,7 +44,7 @@ class Process:
         )
         try:
             with log.open("ab") as output:
-                self._log_start = output.tell()
+                self._log_start = self._log_read = output.tell()
                 self._child = subprocess.Popen(
                     command,
                     stdin=subprocess.DEVNULL,
@@ -74,6 +74,15 @@ class Process:
     def output(self) -> str:
         """What it has printed so far."""
         return self.log.read_bytes()[self._log_start :].decode(errors="replace")
+
+    def new_output(self) -> str:
+        """The whole lines that it has printed since the last call."""
+        with contextlib.suppress(FileNotFoundError), self.log.open("rb") as output:
+            output.seek(self._log_read)
+            lines = b"".join(output.read().rpartition(b"\n")[:2])
+            self._log_read += len(lines)
+            return lines.decode(errors="replace")
+        return ""
 
     def check(self) -> None:
         """Raises, with its last words, if it has ended."""

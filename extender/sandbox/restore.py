@@ -16,19 +16,24 @@ class Restorer:
     def restore(self, obj: Object) -> Object:
         """Returns the object as the API server now holds it, with a new UID."""
         kind, meta = obj["kind"], obj["metadata"]
-        name, namespace = meta.get("name", ""), meta.get("namespace") or "default"
+        namespace = meta.get("namespace") or "default"
         fresh = {**obj, "metadata": {key: meta[key] for key in _KEPT_METADATA if key in meta}}
         if kind not in ("Node", "Namespace", "PriorityClass"):
             self._ensure({"kind": "Namespace", "metadata": {"name": namespace}})
         if kind == "Pod":
             fresh["spec"] = self._with_priority_class(obj["spec"])
         held = self._create(fresh)
+        name = held["metadata"]["name"]
         if kind == "PriorityClass" and held.get("globalDefault"):
             self._default_priority = held["value"]
         if kind in ("Pod", "PodDisruptionBudget") and obj.get("status") not in (None, {}, {"phase": "Pending"}):
             # The API server derives the class itself, and refuses another.
             status = {key: value for key, value in obj["status"].items() if key != "qosClass"}
-            held = self._api.patch(kind, name, {"status": status}, namespace, status=True)
+            try:
+                held = self._api.patch(kind, name, {"status": status}, namespace, status=True)
+            except ApiError:
+                self._api.delete(kind, name, namespace)  # Without its status, a finished pod would run again.
+                raise
         if kind == "Pod" and meta.get("deletionTimestamp"):
             held = self._api.delete(kind, name, namespace, grace=meta.get("deletionGracePeriodSeconds") or 30)
         return held
