@@ -108,7 +108,7 @@ class _Verdicts:
     def by_row(self, classes: Classes, rows: Array, numbers: list[Array]) -> Column:
         """For a judge that also reads numbers which differ from node to node: judge where they have changed."""
         size = len(classes.of_row)
-        if len(self._inputs) < size:
+        if self._inputs.shape != (size, len(numbers) + 1):
             self._inputs, self._values = np.zeros((size, len(numbers) + 1)), np.zeros(size, self._values.dtype)
         ids = classes.of_row[rows]
         inputs = np.column_stack([classes.born[ids], *numbers]).astype(np.float64)

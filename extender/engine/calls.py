@@ -18,8 +18,7 @@ from extender.kube.meta import NULL, UNREADABLE, describe
 from extender.kube.pod import Pod, parse_pod
 
 MAX_NODES = 100_000
-_NOT_TOO_MANY = msgspec.Meta(max_length=MAX_NODES)
-_Names = Annotated[list[str], _NOT_TOO_MANY]
+MAX_POD = 8 << 20  # etcd stores 1.5 MiB by default.
 
 
 class InvalidCall(Exception):
@@ -41,18 +40,35 @@ class Binding(NamedTuple):
     node: str
 
 
+class _Metadata(Struct, gc=False):
+    name: Annotated[str, msgspec.Meta(min_length=1)]
+
+
+class _Node(Struct, gc=False):
+    metadata: _Metadata
+
+
 class _NodeList(Struct):
-    items: Annotated[list[Raw], _NOT_TOO_MANY] | None = None
+    items: Annotated[list[_Node], msgspec.Meta(max_length=MAX_NODES)] | None = None
+
+
+class _RawNodeList(Struct):
+    items: list[Raw] | None = None
+
+
+class _RawNodes(Struct):
+    nodes: _RawNodeList | None = field(default=None, name="Nodes")
+    old_nodes: _RawNodeList | None = field(default=None, name="nodes")
 
 
 class _Args(Struct, rename="pascal"):
     pod: Raw = NULL
     nodes: _NodeList | None = None
-    node_names: _Names | None = None
+    node_names: Raw = NULL
     # As old schedulers, and the tutorials written for them, spell the keys.
     old_pod: Raw = field(default=NULL, name="pod")
     old_nodes: _NodeList | None = field(default=None, name="nodes")
-    old_node_names: _Names | None = field(default=None, name="nodenames")
+    old_node_names: Raw = field(default=NULL, name="nodenames")
 
 
 class _MetaPod(Struct):
@@ -96,9 +112,15 @@ def _reading(what: str) -> Iterator[None]:
         raise InvalidCall(f"cannot read {what}: {describe(error)}") from None
 
 
+def _check_size(pod: bytes | Raw) -> None:
+    if len(pod) > MAX_POD:
+        raise InvalidCall(f"the pod is larger than {MAX_POD >> 20} MiB")
+
+
 def _pod(raw: Raw) -> Pod:
     if raw == NULL:
         raise InvalidCall("the call has no Pod")
+    _check_size(raw)
     try:
         return _parse_once(bytes(raw))
     except UNREADABLE as error:
@@ -129,13 +151,19 @@ def _with_any_nodes(body: bytes, cluster: Cluster) -> NodesCall:
     with _reading("the call"):
         args = _decode_args(body)
         pod = _pod(args.old_pod if args.pod == NULL else args.pod)
-        names = args.old_node_names if args.node_names is None else args.node_names
+        names = args.old_node_names if args.node_names == NULL else args.node_names
         nodes = args.nodes or args.old_nodes
-        if nodes and (nodes.items or names is None):
-            return NodesCall(pod, Offer.of_nodes(cluster, nodes.items or []), nodes.items or [])
-        if names is None:
-            raise InvalidCall("the call has neither Nodes nor NodeNames")
-        return NodesCall(pod, Offer.of_names(cluster, names), None)
+        if nodes and (nodes.items or names == NULL):
+            whole = msgspec.json.decode(body, type=_RawNodes)
+            copies = (whole.nodes or whole.old_nodes or _RawNodeList()).items or []
+            offer = Offer.of_nodes(cluster, [node.metadata.name for node in nodes.items or ()], copies)
+            return NodesCall(pod, offer, copies)
+    if names == NULL:
+        raise InvalidCall("the call has neither Nodes nor NodeNames")
+    if len(names) > 256 * MAX_NODES or bytes(names).count(b'"') > 2 * MAX_NODES:
+        raise InvalidCall(f"the call has more than {MAX_NODES:,} nodes")
+    with _reading("NodeNames"):
+        return NodesCall(pod, Offer.of_names(cluster, msgspec.json.decode(names, type=list[str])), None)
 
 
 def read_preempt_call(body: bytes) -> tuple[Pod, dict[str, Proposal]]:
@@ -160,6 +188,7 @@ def _victim(raw: Raw) -> Pod | str:
 
 
 def read_explain_call(body: bytes, cluster: Cluster) -> Pod:
+    _check_size(body)
     with _reading("the pod"):
         return pod_from_manifest(body, cluster.priority_classes)
 

@@ -9,7 +9,7 @@ from extender.cluster.columns import Array
 from extender.cluster.state import Cluster
 from extender.cluster.table import NodeTable
 from extender.cluster.view import View
-from extender.kube.meta import UNREADABLE, identify
+from extender.kube.meta import UNREADABLE
 from extender.kube.node import parse_node
 
 NOT_YET_KNOWN = "node(s) were not yet known to the extender"
@@ -34,11 +34,8 @@ class Offer:
         return offer
 
     @classmethod
-    def of_nodes(cls, cluster: Cluster, nodes: Sequence[Raw]) -> "Offer":
+    def of_nodes(cls, cluster: Cluster, names: Sequence[str], nodes: Sequence[Raw]) -> "Offer":
         """These copies are judged in place of the cache's. Only a node whose bytes are new is parsed."""
-        names = [identify(raw).metadata.name for raw in nodes]
-        if not all(names):
-            raise ValueError("a node has no metadata.name")
         for name, raw in zip(names, nodes, strict=True):
             guest = cluster.guests.get(name)
             if guest is None or Raw(guest.raw) != raw:

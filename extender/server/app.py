@@ -83,6 +83,8 @@ class _Routes:
                 body = await _read(request)
                 reply = await decide(body)
             except InvalidCall as error:
+                # The scheduler drops the body of a 400, so this is the only place where the cause shows.
+                log.warning("invalid call", extra={"verb": name, "cause": str(error)})
                 status, result, reply = _status(error), "invalid", replies.error(str(error))
             except Undecided as error:
                 result, reply = "error", give_up(str(error))

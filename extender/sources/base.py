@@ -36,6 +36,10 @@ class Source:
         """By kind, when the cluster was last known to be current."""
         return {}
 
+    def trouble(self) -> str | None:
+        """Why the cluster cannot be followed at the moment."""
+        return None
+
     def unready(self) -> str | None:
         return None if self.synced.is_set() else "the extender has not finished its first sync with the cluster"
 

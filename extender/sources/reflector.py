@@ -4,7 +4,6 @@ import asyncio
 import logging
 import random
 import time
-from collections.abc import Iterator
 
 import msgspec
 from msgspec import Raw
@@ -12,13 +11,15 @@ from msgspec import Raw
 from extender.cluster.state import Cluster
 from extender.kube.meta import NULL, UNREADABLE, describe, identify
 from extender.pacing import paced
+from extender.sources import store
 from extender.sources.api import Api, ApiError
-from extender.sources.kinds import NODES, Key, Kind
+from extender.sources.kinds import Kind
 
 log = logging.getLogger(__name__)
 
 _PAGE = 500
 _LIST_TIMEOUT = 60
+_WATCH_GRACE = 5  # A watch that outlasts its timeoutSeconds by this much is dead.
 _FIRST_BACKOFF, _MAX_BACKOFF = 0.4, 5.0
 
 
@@ -86,19 +87,8 @@ class Reflector:
             await asyncio.sleep(wait)
 
     async def _list(self) -> None:
-        """Calls are served meanwhile. Objects are updated in place, and the missing ones removed at the end."""
-        missing: dict[str, set[str]] = {}
-        for namespace, names in list(self._kind.names(self._cluster).items()):
-            missing[namespace] = set(names)
-            if len(missing[namespace]) > 1000:
-                await asyncio.sleep(0)
-
-        def put(items: list[Raw]) -> Iterator[None]:
-            for raw in items:
-                if (key := self._put(raw)) and key[0] in missing:
-                    missing[key[0]].discard(key[1])
-                yield
-
+        replacement = store.Replacement(self._cluster, self._kind)
+        await paced(replacement.begin())
         query = self._query | {"limit": str(_PAGE)}
         while True:
             right = f"list {self._kind.resource}"
@@ -107,11 +97,11 @@ class Reflector:
                 page = msgspec.json.decode(body, type=_Page)
             except UNREADABLE as error:
                 raise ApiError(f"the API server sent an unreadable list: {describe(error)}") from None
-            await paced(put(page.items or []))
+            await paced(replacement.put(page.items or []))
             if not page.metadata.next_page:
                 break
             query["continue"] = page.metadata.next_page
-        await paced(self._kind.remove(self._cluster, space, name) for space, names in missing.items() for name in names)
+        await paced(replacement.finish())
         self._version = page.metadata.resource_version or "0"
         self._in_contact()
         self.listed.set()
@@ -124,8 +114,8 @@ class Reflector:
             "allowWatchBookmarks": "true",
             "timeoutSeconds": str(seconds),
         }
-        right = f"watch {self._kind.resource}"
-        async with self._api.stream("GET", self._kind.path, query=query, timeout=seconds + 5, right=right) as response:
+        right, timeout = f"watch {self._kind.resource}", seconds + _WATCH_GRACE
+        async with self._api.stream("GET", self._kind.path, query=query, timeout=timeout, right=right) as response:
             if not self._went_silent:
                 self._in_contact()
             self._went_silent = True  # Until it shows otherwise.
@@ -154,29 +144,10 @@ class Reflector:
             # Which object changed is unknown, so only a list can put it right.
             raise ApiError(f"the API server sent an unreadable event: {describe(error)}", 500) from None
         if event.type in ("ADDED", "MODIFIED"):
-            self._put(event.object)
+            store.put(self._cluster, self._kind, event.object)
         elif event.type == "DELETED":
             self._kind.remove(self._cluster, meta.namespace, meta.name)
         self._version = meta.resource_version or self._version
-
-    def _put(self, raw: Raw) -> Key | None:
-        try:
-            return self._kind.put(self._cluster, raw)
-        except UNREADABLE as error:
-            cause = describe(error)
-        try:
-            meta = identify(raw).metadata
-            key = meta.namespace, meta.name
-        except UNREADABLE:
-            key = "", ""
-        log.warning(
-            "cannot read an object",
-            extra={"kind": self._kind.name, "object": "/".join(filter(None, key)), "cause": cause},
-        )
-        # To be safe: an old copy of a node could hide a new taint, while an old copy of a pod still holds its room.
-        if self._kind is NODES:
-            self._kind.remove(self._cluster, *key)
-        return key
 
     def _in_contact(self) -> None:
         if self.trouble:

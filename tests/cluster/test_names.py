@@ -1,0 +1,40 @@
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.builders import node
+from tests.engines import World
+
+NAMES = st.text("ab.,]", min_size=1, max_size=20) | st.sampled_from(["n" * 63, "n" * 64, "n" * 253])
+
+
+def find(world, text):
+    rows = world.cluster.nodes.index.find(text.encode())
+    return None if rows is None else [world.cluster.nodes.nodes[row].name for row in rows.tolist()]
+
+
+@settings(derandomize=True, deadline=None, max_examples=60)
+@given(st.lists(NAMES, min_size=1, unique=True), st.lists(NAMES), st.sampled_from([",", ", "]), st.randoms())
+def test_it_finds_exactly_the_nodes_that_are_there(names, gone, separator, rng):
+    world = World({}, *map(node, gone))
+    world.remove(*map(node, gone))
+    world.put(*map(node, names))
+    offered = rng.sample(names, rng.randint(1, len(names)))
+    assert find(world, json.dumps(offered, separators=(separator, ":"))) == offered
+    for stranger in {*gone, offered[0] + "a", offered[0][:-1]} - set(names):
+        assert find(world, json.dumps([stranger, *offered[1:]], separators=(separator, ":"))) is None
+
+
+def test_names_that_lose_their_slot_are_found_too():
+    names = [f"ip-10-0-{number // 256}-{number % 256}.internal" for number in range(2000)]
+    assert find(World({}, *map(node, names)), json.dumps(names[::-1])) == names[::-1]
+
+
+@pytest.mark.parametrize(
+    "text",
+    ['["a""b"]', '["a":"b"]', '["a",["b"],"c"]', '["a",1,"b"]', '["a""b",,"c"]', '["a","b]', '["a\\"]', '["]', "[]"],
+)
+def test_anything_but_an_array_of_names_is_left_to_the_json_decoder(text):
+    assert find(World({}, *map(node, "abcd")), text) is None

@@ -1,0 +1,58 @@
+import json
+import re
+import socket
+import subprocess
+import sys
+
+import pytest
+
+from extender.sandbox.process import Process
+from tests.harness.http import fetch
+
+SERVE = [sys.executable, "-m", "extender", "serve"]
+
+
+def run(*command, **options):
+    return subprocess.run(command, capture_output=True, text=True, timeout=60, **options)
+
+
+def test_the_example_prints_a_call_that_works(tmp_path):
+    with Process("extender", [*SERVE, "--example", "--listen=127.0.0.1:0"], tmp_path / "log") as process:
+        process.wait_until(lambda: "curl" in process.output())
+        url, body = re.search(r"curl -s (\S+) -d '(.*)'", process.output()).groups()
+        reply = json.loads(fetch(url, body.encode())[1])
+    assert reply["NodeNames"] == ["general-1"]
+    assert reply["FailedAndUnresolvableNodes"].keys() == {"gpu-1", "new-1"}
+
+
+def test_a_background_task_that_dies_takes_the_process_down():
+    program = """
+from extender.cli import main
+from extender.sources.prometheus import Poller
+async def die(self): raise RuntimeError("scripted")
+Poller.run = die
+main()
+"""
+    done = run(sys.executable, "-c", program, "serve", "--example", "--listen=127.0.0.1:0")
+    assert done.returncode == 2
+    assert "a background task failed" in done.stderr
+    assert "RuntimeError: scripted" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ([], "--snapshot FILE"),
+        (["--example", "--no-cluster"], "give only one"),
+        (["--snapshot", "missing.json", "--listen=127.0.0.1:0"], "missing.json"),
+        (["--example", "--listen=127.0.0.1:{taken}"], "already in use"),
+    ],
+    ids=["no cluster", "two clusters", "no such file", "port taken"],
+)
+def test_it_says_why_it_cannot_start(tmp_path, flags, message):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        flags = [flag.format(taken=taken.getsockname()[1]) for flag in flags]
+        done = run(*SERVE, *flags, cwd=tmp_path, env={"HOME": str(tmp_path)})
+    assert done.returncode == 2
+    assert message in done.stderr
+    assert "Traceback" not in done.stderr
