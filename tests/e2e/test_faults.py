@@ -1,6 +1,11 @@
 """The extender's picture of a real cluster stays right through restarts and awkward objects."""
 
+import contextlib
+import http.client
+import json
+import signal
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 from extender.scheduler_config import scheduler_config
 from tests.builders import node, pod
@@ -15,6 +20,31 @@ def free_cpus(extender, node_name):
 def wait_for_free_cpus(extender, **expected):
     __tracebackhide__ = True
     wait_until(lambda: {name: free_cpus(extender, name) for name in expected} == expected, f"free CPUs: {expected}")
+
+
+def binding(created, node_name):
+    meta = created["metadata"]
+    return {"PodName": meta["name"], "PodNamespace": meta["namespace"], "PodUID": meta["uid"], "Node": node_name}
+
+
+def bind(extender, created, node_name):
+    """The error, if any."""
+    return extender.call("/bind", binding(created, node_name)).get("Error")
+
+
+def wait_for_reservations(extender, count):
+    __tracebackhide__ = True
+    wait_until(lambda: extender.metric("extender_reservations") == count, f"{count} reservations")
+
+
+@contextlib.contextmanager
+def frozen(process):
+    """Calls to it hang until the block ends, and then go through."""
+    process.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        process.send_signal(signal.SIGCONT)
 
 
 def test_a_burst_lands_within_its_limit_though_the_api_server_and_the_extender_die(cluster):
@@ -44,7 +74,49 @@ def test_a_burst_lands_within_its_limit_though_the_api_server_and_the_extender_d
 
     placements = cluster.wait_all_bound(timeout=180)
     assert Counter(placements.values()) == dict.fromkeys(names, 10)
-    wait_until(lambda: extender.metric("extender_reservations") == 0, "the last reservation to be settled")
+    wait_for_reservations(extender, 0)
+
+
+def test_sigterm_finishes_the_binds_under_way_and_exits_0(cluster):
+    _, *pods = cluster.create(node("a", cpu=8), *(pod(f"web-{i}", cpu=1) for i in range(5)))
+    extender = cluster.start_extender()
+
+    with ThreadPoolExecutor(len(pods)) as pool, frozen(cluster.plane.api_server):
+        replies = [pool.submit(bind, extender, each, "a") for each in pods]
+        wait_for_reservations(extender, len(pods))
+        extender.process.send_signal(signal.SIGTERM)
+        wait_until(lambda: not extender.is_ready(), "the extender to take no more calls")
+        assert extender.process.running and not any(reply.done() for reply in replies)
+
+    assert not any(reply.result() for reply in replies)
+    assert extender.process.wait() == 0
+    assert set(cluster.placements().values()) == {"a"}
+
+
+def test_what_happens_in_mid_bind_neither_leaks_nor_loses_a_reservation(cluster):
+    cluster.create(node("a", cpu=8), node("b", cpu=8))
+    abandoned, deleted, late = cluster.create(pod("abandoned", cpu=1), pod("deleted", cpu=2), pod("late", cpu=4))
+    extender = cluster.start_extender()
+
+    with ThreadPoolExecutor(1) as pool, frozen(cluster.plane.api_server):
+        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", extender.port)) as hanging_up:
+            hanging_up.request("POST", "/bind", json.dumps(binding(abandoned, "a")))
+            reply = pool.submit(bind, extender, deleted, "a")
+            wait_for_reservations(extender, 2)
+        cluster.etcd.delete("/registry/pods/default/deleted")
+        assert free_cpus(extender, "a") == 5
+    assert reply.result()
+    assert cluster.wait_bound("abandoned") == "a"
+
+    assert extender.fits(late, ["b"])
+    cluster.api.patch("Node", "b", {"spec": {"taints": [{"key": "draining", "effect": "NoSchedule"}]}})
+    wait_for_free_cpus(extender, b=0)
+    assert "untolerated taint {draining: }" in bind(extender, late, "b")
+    assert cluster.node_of("late") is None
+
+    assert not bind(extender, abandoned, "a"), "the same bind again succeeds"
+    wait_for_reservations(extender, 0)
+    assert free_cpus(extender, "a") == 7
 
 
 def test_the_cache_catches_up_with_what_changed_while_the_api_server_was_down(cluster):
@@ -71,18 +143,14 @@ def test_a_pod_recreated_under_the_same_name_is_another_pod(cluster):
     cluster.create(node("a", cpu=8), node("b", cpu=8))
     extender = cluster.start_extender()
 
-    def bind(created, node_name):
-        call = {"PodName": "db-0", "PodNamespace": "default", "PodUID": created["metadata"]["uid"], "Node": node_name}
-        return extender.call("/bind", call).get("Error")
-
     [first] = cluster.create(pod("db-0", cpu=2))
     assert extender.fits(first, ["a", "b"]) == {"a", "b"}
     cluster.delete_pod("db-0")
     [second] = cluster.create(pod("db-0", cpu=3))
 
-    assert bind(first, "a")
+    assert bind(extender, first, "a")
     assert cluster.node_of("db-0") is None
-    assert not bind(second, "b")
+    assert not bind(extender, second, "b")
     assert cluster.node_of("db-0") == "b"
     wait_for_free_cpus(extender, a=8, b=5)
 
