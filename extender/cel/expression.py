@@ -11,11 +11,15 @@ import orjson
 from cel_expr_python import cel
 from cel_expr_python.ext import ext_bindings, ext_lists, ext_math, ext_optional, ext_strings
 
-from extender.cel.library import declarations
-from extender.cel.syntax import read_paths
+from extender.cel.growth import check_growth
+from extender.cel.library import check_literal, declarations
+from extender.cel.paths import check_field, read_paths
+from extender.cel.syntax import Expr, parse_tree
 from extender.kube.fields import Projection
 
 _RESULT_TYPES = {"a boolean": ("BOOL", "DYN"), "a number": ("INT", "UINT", "DOUBLE", "DYN")}
+_PLAIN_TYPES = (cel.Type.BOOL, cel.Type.INT, cel.Type.DOUBLE, cel.Type.ERROR, cel.Type.UINT, cel.Type.STRING)
+_OPTIONAL = "the expression gave an optional: end it with .orValue(...) or .hasValue()"
 _NUL = re.compile(rb"(?<!\\)(?:\\\\)*\\u0000")
 
 
@@ -24,7 +28,7 @@ class EvaluationError(Exception):
 
 
 @cache
-def _environment(variables: tuple[str, ...]) -> Any:
+def environment(variables: tuple[str, ...]) -> Any:
     return cel.NewEnv(
         variables=dict.fromkeys(variables, cel.Type.Map(cel.Type.STRING, cel.Type.DYN)),
         extensions=[
@@ -41,15 +45,20 @@ def _environment(variables: tuple[str, ...]) -> Any:
 class Expression:
     def __init__(self, source: str, variables: tuple[str, ...], result: Literal["a boolean", "a number"]) -> None:
         """Raises ValueError if the source is no such expression."""
-        self.source = source
         self._result = result
         try:
-            self._program = _environment(variables).compile(source)
+            self._program = environment(variables).compile(source.encode())
         except RuntimeError as error:
-            raise ValueError(_compile_error(str(error), variables)) from None
+            raise ValueError(_compile_error(str(error), source, variables)) from None
         if (actual := self._program.return_type().name()) not in _RESULT_TYPES[result]:
             raise ValueError(f"the expression must give {result}, not {actual.lower()}")
-        paths = read_paths(self._program.serialize())
+        tree = parse_tree(self._program.serialize())
+        check_growth(tree)
+        _check_literals(tree)
+        paths = set(read_paths(tree))
+        for variable, *path in sorted(paths):
+            if variable != "metrics":
+                check_field(variable, tuple(path))
         # By variable. Objects that one of these cuts to equal bytes are alike to the expression.
         self.reads = {name: Projection(path[1:] for path in paths if path[0] == name) for name in variables}
 
@@ -59,9 +68,12 @@ class Expression:
             data: dict[str, Any] = {name: _load(raw) for name, raw in objects.items()}
             data["metrics"] = metrics or {}
             outcome = self._program.eval(data=data)
-            value, kind = outcome.value(), outcome.type()
-        except (RuntimeError, ValueError) as error:
-            raise EvaluationError(_without_status(str(error))) from None
+            if (kind := outcome.type()) not in _PLAIN_TYPES:
+                raise EvaluationError(f"the expression gave {kind.name().lower()}, not {self._result}")
+            value = outcome.value()
+        except (RuntimeError, ValueError, MemoryError) as error:
+            cause = _without_status(str(error))
+            raise EvaluationError(_OPTIONAL if cause.startswith("Unimplemented type") else cause) from None
         if kind == cel.Type.ERROR:
             raise EvaluationError(_without_status(value))
         if self._result == "a boolean":
@@ -71,6 +83,19 @@ class Expression:
         if not fits:
             raise EvaluationError(f"the expression gave {value!r:.80}, not {self._result}")
         return value
+
+
+def _check_literals(tree: Expr) -> None:
+    """An argument that is wrong as written would fail on every node."""
+    for expr in tree.walk():
+        if expr.kind != "call":
+            continue
+        if expr.value == "matches" and (pattern := expr.children[1].text) is not None:
+            outcome = environment(("a",)).compile("''.matches(a.pattern)").eval(data={"a": {"pattern": pattern}})
+            if outcome.type() == cel.Type.ERROR:
+                raise ValueError(_without_status(outcome.value()))
+        elif all(child.kind == "constant" for child in expr.children):
+            check_literal(expr.value, [child.value for child in expr.children])
 
 
 def _load(raw: bytes) -> Any:
@@ -83,13 +108,18 @@ def _without_status(message: str) -> str:
     return re.sub(r"^[A-Z_]+: | \[[A-Z_]+\]$", "", message)[:300]
 
 
-def _compile_error(message: str, variables: tuple[str, ...]) -> str:
+def _compile_error(message: str, source: str, variables: tuple[str, ...]) -> str:
     found = re.search(r"<input>:(-?\d+):(-?\d+): (.*)", message)
     if not found:
         return f"not valid CEL: {_without_status(message)}"
     line, column, cause = found.groups()
     cause = _without_status(cause.replace(" (in container '')", ""))
-    if unknown := re.match(r"undeclared reference to '(\w+)", cause):
+    unknown = re.match(r"undeclared reference to '(\w+)", cause)
+    if unknown and re.search(rf"\b{unknown[1]}\s*\(", source):
+        cause = f"there is no function {unknown[1]} with these arguments"
+    elif unknown:
         close = difflib.get_close_matches(unknown[1], variables, 1)
         cause += f"; did you mean {close[0]}?" if close else f"; the variables here are {', '.join(variables)}"
+    elif re.search(r"\((double, int|int, double)\)", cause):
+        cause += "; write both as doubles, as in 1.0 or double(n)"
     return f"not valid CEL at {line}:{column}: {cause}"

@@ -1,4 +1,4 @@
-"""Kubernetes' quantity and semver functions for CEL.
+"""What Kubernetes adds to CEL: quantities, versions, and the sum, min and max of a list.
 
 The evaluator lets no Python function return an abstract type. So each value is a map with one canonical entry, which
 also makes `==` right.
@@ -79,8 +79,29 @@ def _parses(parse: Callable[..., _Value]) -> Callable[..., bool]:
     return check
 
 
+def _of_numbers(fold: Callable[[list[Any]], Any]) -> Callable[[list[Any]], Any]:
+    def apply(items: list[Any]) -> Any:
+        if not all(type(item) in (int, float) for item in items):
+            raise ValueError("expected a list of numbers")
+        if not items and fold is not sum:
+            raise ValueError(f"an empty list has no {fold.__name__}")
+        if isinstance(result := fold(items), int) and abs(result) > MAX_INT64:
+            raise ValueError("integer overflow")
+        return result
+
+    return apply
+
+
+def check_literal(function: str, arguments: list[Any]) -> None:
+    """Raises ValueError if a call with these constant arguments must fail."""
+    if function == "quantity":
+        _quantity(*arguments)
+    elif function == "semver":
+        _semver(*arguments)
+
+
 def declarations() -> list[Any]:
-    text, boolean, integer = cel.Type.STRING, cel.Type.BOOL, cel.Type.INT
+    text, boolean, integer, dynamic = cel.Type.STRING, cel.Type.BOOL, cel.Type.INT, cel.Type.DYN
     value = cel.Type.Map(text, text)
     # name: result, implementation, the parameters of each overload
     functions: dict[str, tuple[Any, Callable[..., Any], list[list[Any]]]] = {
@@ -101,6 +122,7 @@ def declarations() -> list[Any]:
         ".major": (integer, lambda a: _precedence(a)[0], [[value]]),
         ".minor": (integer, lambda a: _precedence(a)[1], [[value]]),
         ".patch": (integer, lambda a: _precedence(a)[2], [[value]]),
+        **{f".{fold.__name__}": (dynamic, _of_numbers(fold), [[cel.Type.List(dynamic)]]) for fold in (sum, min, max)},
     }
     overloads: dict[str, list[Any]] = {}
     for name, (result, implementation, signatures) in functions.items():

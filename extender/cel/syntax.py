@@ -1,85 +1,76 @@
-"""What a compiled expression reads, from its syntax tree.
+"""A compiled expression's syntax tree.
 
-The compiler hands the tree over only as a serialised cel.expr.CheckedExpr. The numbers below are its field numbers.
+The compiler hands it over only as a serialised cel.expr.CheckedExpr. The numbers below are its field numbers.
 """
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
-from extender.kube.fields import Path
-
-MAX_RANGE = 10_000
 _CONSTANT, _IDENTIFIER, _SELECT, _CALL, _LIST, _MAP, _COMPREHENSION = range(3, 10)
-_INT_VALUE, _STRING_VALUE = 3, 6
+_BOOL_VALUE, _INT_VALUE, _STRING_VALUE, _BYTES_VALUE = 2, 3, 6, 7
+_SCALAR_TYPES = ([1], [2], [3], [4])  # bool, int, uint, double
 
 _Message = defaultdict[int, list[Any]]
 
 
-def read_paths(serialized: bytes) -> set[Path]:
-    """The constant paths whose whole values the expression may use. Each starts with an identifier."""
+class Expr(NamedTuple):
+    """Macros are expanded, and a method's target is its first child.
+
+    A loop's children are its range, the accumulator's first value, the condition, the step and the result.
+    """
+
+    kind: Literal["constant", "variable", "local", "select", "call", "collection", "loop"]
+    value: Any  # The constant; the name of the variable, field or function; a loop's element and accumulator.
+    children: list["Expr"]
+    scalar: bool  # Known to be a boolean or a number.
+
+    def walk(self) -> Iterator["Expr"]:
+        yield self
+        for child in self.children:
+            yield from child.walk()
+
+    @property
+    def text(self) -> str | None:
+        """The string, if it is a literal one."""
+        return self.value if self.kind == "constant" and isinstance(self.value, str) else None
+
+
+def parse_tree(serialized: bytes) -> Expr:
     checked = _fields(_fields(serialized)[2][0])  # Out of its google.protobuf.Any.
-    return set(_paths(checked[4][0], looping=False))
+    scalars = {entry[1][0] for entry in map(_fields, checked[3]) if _fields(entry[2][0])[3] in _SCALAR_TYPES}
+    return _expr(checked[4][0], frozenset(), scalars)
 
 
-def _paths(serialized: bytes, looping: bool) -> Iterator[Path]:
-    if path := _path(serialized):
-        yield path
-        return
+def _expr(serialized: bytes, local: frozenset[str], scalars: set[int]) -> Expr:
     expr = _fields(serialized)
-    children: list[bytes] = []
-    for select in map(_fields, expr[_SELECT]):
-        children = select[1]
-    for call in map(_fields, expr[_CALL]):
-        function, children = call[2][0], call[1] + call[3]
-        if function == b"@in" and (key := _string(children[0])) is not None and (path := _path(children[1])):
-            yield (*path, key)
-            return
-        if function == b"lists.range":
-            _check_range(children[-1], looping)
-    for items in map(_fields, expr[_LIST]):
-        children = items[1]
-    for entries in map(_fields, expr[_MAP]):
-        children = [part for entry in map(_fields, entries[2]) for part in entry[3] + entry[4]]
-    for loop in map(_fields, expr[_COMPREHENSION]):
-        children = loop[2] + loop[4] + loop[7]
-        for body in loop[5] + loop[6]:
-            yield from _paths(body, looping=True)
-    for child in children:
-        yield from _paths(child, looping)
+    scalar = not scalars.isdisjoint(expr[2])
+    number = next(number for number in range(_CONSTANT, _COMPREHENSION + 1) if expr[number])
+    fields = _fields(expr[number][0])
+
+    def parts(serialized: list[bytes], *bound: str) -> list[Expr]:
+        return [_expr(part, local.union(bound), scalars) for part in serialized]
+
+    if number == _CONSTANT:
+        values = [*map(bytes.decode, fields[_STRING_VALUE]), *fields[_BYTES_VALUE], *fields[_INT_VALUE]]
+        return Expr("constant", next(iter(values + fields[_BOOL_VALUE]), None), [], scalar)
+    if number == _IDENTIFIER:
+        name = _name(fields[1])  # With a leading dot it reaches past a local of the same name.
+        return Expr("local" if name in local else "variable", name.lstrip("."), [], scalar)
+    if number == _SELECT:
+        return Expr("select", _name(fields[2]), parts(fields[1]), scalar)
+    if number == _CALL:
+        return Expr("call", _name(fields[2]).lstrip("."), parts(fields[1] + fields[3]), scalar)
+    if number == _COMPREHENSION:
+        element, accumulator = _name(fields[1]), _name(fields[3])
+        body = parts(fields[5] + fields[6], element, accumulator) + parts(fields[7], accumulator)
+        return Expr("loop", (element, accumulator), parts(fields[2] + fields[4]) + body, scalar)
+    items = fields[1] if number == _LIST else [part for each in map(_fields, fields[2]) for part in each[3] + each[4]]
+    return Expr("collection", None, parts(items), scalar)
 
 
-def _path(serialized: bytes) -> Path | None:
-    """The path, if the expression is nothing else."""
-    expr = _fields(serialized)
-    for identifier in map(_fields, expr[_IDENTIFIER]):
-        return (identifier[1][0].decode().lstrip("."),)
-    for select in map(_fields, expr[_SELECT]):
-        if path := _path(select[1][0]):
-            return (*path, b"".join(select[2]).decode())
-    for call in map(_fields, expr[_CALL]):
-        indexing = call[2][0] in (b"_[_]", b"_[?_]", b"_?._")
-        if indexing and (key := _string(call[3][1])) is not None and (path := _path(call[3][0])):
-            return (*path, key)
-    return None
-
-
-def _constant(serialized: bytes, field: int) -> Any:
-    values = [value for constant in _fields(serialized)[_CONSTANT] for value in _fields(constant)[field]]
-    return values[0] if values else None
-
-
-def _string(serialized: bytes) -> str | None:
-    value = _constant(serialized, _STRING_VALUE)
-    return None if value is None else value.decode()
-
-
-def _check_range(argument: bytes, looping: bool) -> None:
-    """The evaluator limits iterations but not list sizes, so this one function could take gigabytes."""
-    length = _constant(argument, _INT_VALUE)
-    is_size = any(_fields(call)[2] == [b"size"] for call in _fields(argument)[_CALL])
-    if looping or not (is_size or (length is not None and length <= MAX_RANGE)):
-        raise ValueError(f"lists.range takes only a size() or a number up to {MAX_RANGE}, and not inside a loop")
+def _name(values: list[bytes]) -> str:
+    return b"".join(values).decode()
 
 
 def _fields(data: bytes) -> _Message:
