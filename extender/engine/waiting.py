@@ -20,7 +20,7 @@ class Waiter:
     pod: Pod
     asked: float  # When the scheduler last asked about it.
     blockers: list[tuple[str, str]] = field(default_factory=list)  # Rule and mode.
-    wakeable: bool = True  # Not so if only rules in Audit would block it.
+    wakeable: bool = True  # Not so if only rules in Audit would block it, or it was woken and not asked about since.
     offered: Array | None = None  # The rows last offered, as packed bits. None if unknown.
     proposals: Mapping[str, Proposal] = field(default_factory=dict)  # From a preempt call that got no node.
     logged: bool = False

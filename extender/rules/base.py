@@ -104,7 +104,7 @@ class Filter(MatchedRule):
     built_in: ClassVar[bool] = False
     resolvable: ClassVar[bool] = False  # Whether the scheduler should try evictions on the nodes that it refuses.
 
-    message: Annotated[str, Field(min_length=1, max_length=500)] | None = None
+    message: Annotated[str, Field(pattern=r"\S", max_length=500)] | None = None
     """Replaces the reason."""
     relax_after: Duration | None = None
     """A pod that has waited this long is no longer held by the rule."""

@@ -20,9 +20,11 @@ _OWNERS = ("DaemonSet", "Job", "Node", "ReplicaSet", "ReplicationController", "S
 
 
 def _check_owner_kind(kind: str) -> str:
-    if kind in _INDIRECT_OWNERS:
-        raise ValueError(f"a {kind} owns no pods directly; did you mean {_INDIRECT_OWNERS[kind]}?")
-    if kind not in _OWNERS and (not kind[:1].isupper() or kind.lower().removesuffix("s") in map(str.lower, _OWNERS)):
+    singular = kind.lower().removesuffix("s")
+    for indirect, direct in _INDIRECT_OWNERS.items():
+        if singular == indirect.lower():
+            raise ValueError(f"a {indirect} owns no pods directly; did you mean {direct}?")
+    if kind not in _OWNERS and (not kind[:1].isupper() or singular in map(str.lower, _OWNERS)):
         raise ValueError(f"{kind!r} is not a kind{suggestion(kind, _OWNERS)}")
     return kind
 
@@ -30,6 +32,13 @@ def _check_owner_kind(kind: str) -> str:
 @lru_cache(maxsize=1024)
 def _holds(expression: Expression, pod: bytes) -> bool:
     return bool(evaluate(expression, {"pod": pod}))
+
+
+def _has_annotations(pod: Pod, wanted: dict[str, str]) -> bool:
+    try:
+        return wanted.items() <= pod.annotations.items()
+    except ValueError as error:  # The pod's record skips parts of the JSON that this has to read.
+        raise RuleError(f"cannot read the pod's annotations: {error}") from None
 
 
 class PodMatch(Model):
@@ -64,7 +73,7 @@ class PodMatch(Model):
         if (namespaces := self.namespace_selector) is not None:
             tests.append(lambda _, namespace: namespaces.matches(namespace.labels))
         if annotations := self.annotations:
-            tests.append(lambda pod, _: annotations.items() <= pod.annotations.items())
+            tests.append(lambda pod, _: _has_annotations(pod, annotations))
         if expression := self.expression:
             tests.append(lambda pod, _: _holds(expression, expression.reads["pod"](pod.raw)))
         return tests

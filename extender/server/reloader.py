@@ -7,6 +7,7 @@ from pathlib import Path
 
 from extender.errors import ExtenderError, read_file
 from extender.policy.load import parse_policy
+from extender.policy.schema import Policy
 from extender.server.service import Service
 
 log = logging.getLogger(__name__)
@@ -47,20 +48,24 @@ class Reloader:
         except ExtenderError as error:
             return str(error)
 
+    def _parse(self, contents: bytes | str) -> Policy:
+        if isinstance(contents, str):
+            raise ExtenderError(contents)
+        return parse_policy(contents, str(self._path), has_cluster=self._service.source.has_cluster)
+
     async def _reload(self, contents: bytes | str) -> None:
         service = self._service
         try:
-            if isinstance(contents, str):
-                raise ExtenderError(contents)
-            has_cluster = service.source.has_cluster
-            policy = await asyncio.to_thread(parse_policy, contents, str(self._path), has_cluster=has_cluster)
-            await service.switch_to(policy)
-        except ExtenderError as error:
+            policy = await asyncio.to_thread(self._parse, contents)
+        except Exception as error:  # Whatever a file provokes, it must not end the process that every pod waits on.
             service.reloads["error"] += 1
             service.last_reload_ok = False
             fields = {"policy": service.engine.policy.hash, "cause": "; ".join(str(error).splitlines())}
-            log.error("policy not reloaded, the old one stays", extra=fields)
+            log.error(
+                "policy not reloaded, the old one stays", extra=fields, exc_info=not isinstance(error, ExtenderError)
+            )
         else:
+            await service.switch_to(policy)
             service.reloads["success"] += 1
             service.last_reload_ok = True
             log.info("policy reloaded", extra={"policy": policy.hash})

@@ -12,7 +12,8 @@ from extender.engine.core import Engine
 from extender.kube.node import Node
 from extender.kube.taints import Taint
 from extender.rules.filters.node_agent import NodeAgent
-from extender.sources.api import Api, ApiError
+from extender.sources.api import Api
+from extender.sources.patcher import Patcher
 
 log = logging.getLogger(__name__)
 
@@ -24,17 +25,19 @@ class Untainter:
     """Decides from the current state, so it does not matter whether the taint or the agent came first."""
 
     def __init__(self, engine: Engine, api: Api, results: Counter[str]) -> None:
-        self._engine, self._api = engine, api
-        self._results = results
+        self._engine = engine
+        self._patcher = Patcher(api, "nodes", "remove start-up taints", results)
         self._tried: dict[str, tuple[Node, float]] = {}  # The copy last patched, and until when not to repeat that.
-        self._last_error: int | None = None
 
     async def run(self) -> None:
         while True:
             await asyncio.sleep(_ROUND)
-            now = self._engine.cluster.clock()
-            self._tried = {name: tried for name, tried in self._tried.items() if tried[1] > now}
-            await asyncio.gather(*(self._lift(node, taints) for node, taints in self._due()))
+            await self.round()
+
+    async def round(self) -> None:
+        now = self._engine.cluster.clock()
+        self._tried = {name: tried for name, tried in self._tried.items() if tried[1] > now}
+        await asyncio.gather(*(self._lift(node, taints) for node, taints in self._due()))
 
     def _due(self) -> list[tuple[Node, set[Taint]]]:
         filters = self._engine.policy.filters
@@ -66,15 +69,5 @@ class Untainter:
         # The list is replaced whole. With the version, another writer's change makes this fail instead of undoing it.
         patch = {"metadata": {"resourceVersion": current["metadata"]["resourceVersion"]}, "spec": {"taints": kept}}
         fields = {"node": node.name, "taints": sorted(taint.key for taint in taints)}
-        try:
-            await self._api.call("PATCH", f"/api/v1/nodes/{node.name}", body=patch, timeout=5, right="patch nodes")
-        except ApiError as error:
-            if error.status not in (404, 409):  # For these the watch brings the newer state.
-                self._results["error"] += 1
-                if self._last_error != error.status:
-                    log.warning("cannot remove start-up taints", extra=fields | {"cause": str(error)})
-                self._last_error = error.status
-        else:
-            self._results["success"] += 1
-            self._last_error = None
+        if await self._patcher.patch(f"/api/v1/nodes/{node.name}", patch, fields):
             log.info("removed start-up taint", extra=fields)

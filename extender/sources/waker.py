@@ -3,19 +3,24 @@
 import asyncio
 import logging
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from contextlib import ExitStack
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
+from extender.cluster.view import View
 from extender.engine.core import Engine, Opening
+from extender.engine.filtering import Verdict
+from extender.engine.stats import UNRECORDED
 from extender.engine.waiting import Waiter
 from extender.kube.meta import identify
 from extender.kube.pod import Pod
 from extender.pacing import paced
-from extender.sources.api import Api, ApiError, pod_path
+from extender.sources.api import Api, pod_path
+from extender.sources.patcher import Patcher
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +30,7 @@ WAKES_PER_ROUND = 25
 _ROUND = 0.5
 _ROUND_WORK = 0.05  # Seconds of looking in a round, however many pods wait.
 _FIRST_PAUSE, _MAX_PAUSE = 2.0, 120.0
+_NOMINATION_LASTS = 30
 
 
 @dataclass
@@ -35,48 +41,44 @@ class _Budget:
     wakes: int = WAKES_PER_OPENING
     pause: float = _FIRST_PAUSE
     not_before: float = 0.0
-    nominated: str = ""
     must_try: bool = False  # It may have been refused in preempt before a restart; only asking again tells.
+    nominations: deque[str] = field(default_factory=lambda: deque(maxlen=20))
+    nominated_at: float = 0.0
 
-    def allows(self, opening: Opening) -> bool:
+    def allows(self, opening: Opening, now: float) -> bool:
         if (nodes := hash(opening.nodes)) != self.nodes:
             self.nodes, self.wakes = nodes, WAKES_PER_OPENING
             if not opening.nodes:
                 self.pause = _FIRST_PAUSE  # A busy cluster changes the set all the time; only this ends the backoff.
-                self.not_before = min(self.not_before, time.monotonic() + _FIRST_PAUSE)
-        return bool(opening.nodes or self.must_try) and self.wakes > 0 and time.monotonic() >= self.not_before
+                self.not_before = min(self.not_before, now + _FIRST_PAUSE)
+        return bool(opening.nodes or self.must_try) and self.wakes > 0 and now >= self.not_before
 
-    def spend(self) -> None:
-        self.wakes -= 1
-        self.must_try = False
-        self.not_before = time.monotonic() + self.pause
+    def back_off(self, now: float) -> None:
+        self.not_before = now + self.pause
         self.pause = min(2 * self.pause, _MAX_PAUSE)
+
+
+class _Due(NamedTuple):
+    waiter: Waiter
+    to_nominate: list[str]
 
 
 class Waker:
     def __init__(self, engine: Engine, api: Api, scheduler_names: Collection[str], results: Counter[str]) -> None:
-        self._engine, self._api, self._cluster = engine, api, engine.cluster
+        self._engine, self._cluster, self._waiting = engine, engine.cluster, engine.waiting
         self._scheduler_names = scheduler_names
-        self._results = results
+        # The right to patch pods themselves would also allow changing their images.
+        self._patcher = Patcher(api, "pods/status", "wake pods", results)
         self._budgets: WeakKeyDictionary[Waiter, _Budget] = WeakKeyDictionary()
-        self._last_error: int | None = None
+        self._queue: list[Waiter] = []
 
     async def run(self) -> None:
-        await paced(self._adopt())
-        queue: list[Waiter] = []
+        await paced(self.adopt())
         while True:
             await asyncio.sleep(_ROUND)
-            if not queue:
-                self._engine.waiting.prune()
-                queue = sorted(
-                    self._engine.waiting.waiters.values(), key=lambda waiter: (waiter.pod.priority, -waiter.asked)
-                )
-            due: list[tuple[Waiter, Opening]] = []
-            await paced(self._look(queue, due))
-            claims: Counter[str] = Counter()
-            await asyncio.gather(*(self._wake(waiter, opening, claims) for waiter, opening in due))
+            await self.round()
 
-    def _adopt(self) -> Iterator[None]:
+    def adopt(self) -> Iterator[None]:
         """Take on the pods that an earlier process may have refused."""
         priorities: set[int] = set()
         for name in list(self._cluster.nodes.rows):
@@ -84,11 +86,20 @@ class Waker:
             yield
         lowest = min(priorities, default=None)
         for pod in list(self._cluster.pending.values()):
-            if pod.uid not in self._engine.waiting.waiters and self._may_be_ours(pod):
-                self._budgets[self._engine.waiting.add(pod)] = _Budget(
-                    must_try=lowest is not None and lowest < pod.priority
-                )
+            if pod.uid not in self._waiting.waiters and self._may_be_ours(pod):
+                self._budgets[self._waiting.add(pod)] = _Budget(must_try=lowest is not None and lowest < pod.priority)
             yield
+
+    async def round(self) -> None:
+        if not self._queue:
+            self._waiting.prune()
+            self._queue = sorted(self._waiting.waiters.values(), key=lambda each: (each.pod.priority, -each.asked))
+        due: list[_Due] = []
+        spent: list[Waiter] = []
+        await paced(self._look(due, spent))
+        chosen: dict[Waiter, str] = {}
+        await paced(self._share_out(due, chosen))
+        await asyncio.gather(*map(self._wake, chosen, chosen.values()), *map(self._withdraw, spent))
 
     def _may_be_ours(self, pod: Pod) -> bool:
         try:
@@ -102,48 +113,88 @@ class Waker:
         known = pod.scheduler_name in ("default-scheduler", *self._engine.scheduler_names)
         return known or any(reason in str(message) for reason in reasons)
 
-    def _look(self, queue: list[Waiter], due: list[tuple[Waiter, Opening]]) -> Iterator[None]:
-        """Go on through the queue until the round's time or wakes are used up."""
-        spent = 0.0
-        while queue and spent < _ROUND_WORK and len(due) < WAKES_PER_ROUND:
-            waiter = queue.pop()
-            pod = waiter.pod
-            current = self._engine.waiting.waiters.get(pod.uid) is waiter and pod.uid in self._cluster.pending
-            ours = not self._scheduler_names or pod.scheduler_name in self._scheduler_names
-            if current and ours and waiter.wakeable and pod.uid not in self._cluster.reserved:
-                started = time.perf_counter()
-                opening = self._engine.opening(waiter)
-                if self._budgets.setdefault(waiter, _Budget()).allows(opening):
-                    due.append((waiter, opening))
-                spent += time.perf_counter() - started
+    def _pod(self, waiter: Waiter) -> Pod | None:
+        """The pod as the watch last showed it, if it still waits and may be written to."""
+        uid = waiter.pod.uid
+        if self._waiting.waiters.get(uid) is not waiter or uid in self._cluster.reserved:
+            return None
+        if self._scheduler_names and waiter.pod.scheduler_name not in self._scheduler_names:
+            return None
+        return self._cluster.pending.get(uid)
+
+    def _look(self, due: list[_Due], spent: list[Waiter]) -> Iterator[None]:
+        """Go on through the queue until the round's time or writes are used up."""
+        worked = 0.0
+        while self._queue and worked < _ROUND_WORK and len(due) + len(spent) < WAKES_PER_ROUND:
+            waiter, started, now = self._queue.pop(), time.perf_counter(), self._cluster.clock()
+            if pod := self._pod(waiter):
+                budget = self._budgets.setdefault(waiter, _Budget())
+                if waiter.wakeable and budget.allows(opening := self._engine.opening(waiter), now):
+                    # A nomination holds room against other pods. So it is only for a pod that the scheduler is known
+                    # to ask about, and it never replaces preemption's.
+                    may_nominate = waiter.offered is not None and pod.nominated_node in ("", *budget.nominations)
+                    due.append(_Due(waiter, opening.to_nominate if may_nominate else []))
+                elif pod.nominated_node in budget.nominations and (
+                    waiter.wakeable or now > budget.nominated_at + _NOMINATION_LASTS
+                ):
+                    spent.append(waiter)
+            worked += time.perf_counter() - started
             yield
 
-    async def _wake(self, waiter: Waiter, opening: Opening, claims: Counter[str]) -> None:
-        """Through pods/status, since the right to patch pods would also allow changing their images."""
-        budget = self._budgets[waiter]
-        if not (pod := self._cluster.pending.get(waiter.pod.uid)):
+    def _share_out(self, due: list[_Due], chosen: dict[Waiter, str]) -> Iterator[None]:
+        """Choose the node, if any, to nominate for each. A pod for which no room is left waits for the next round."""
+        for waiter, candidates in due:
+            if not candidates:
+                chosen[waiter] = ""
+            elif names := self._with_room(waiter, candidates, chosen):
+                # The scheduler may have reasons of its own against a node that was tried before.
+                fresh = [name for name in names if name not in self._budgets[waiter].nominations]
+                chosen[waiter] = min(fresh or names, key=Counter(chosen.values()).__getitem__)
+            yield
+
+    def _with_room(self, waiter: Waiter, candidates: list[str], chosen: dict[Waiter, str]) -> list[str]:
+        """Pods nominated to the same room would keep one another out of it."""
+        with ExitStack() as reservations:
+            for other, node in chosen.items():
+                if node and (pod := self._pod(other)):
+                    self._cluster.reserve(pod, node)
+                    reservations.callback(self._cluster.release, pod.uid)
+            view = View.of(self._cluster, [name for name in candidates if name in self._cluster.nodes.rows])
+            return view.part(Verdict(self._engine.policy, waiter.pod, view, UNRECORDED).passing).names()
+
+    async def _wake(self, waiter: Waiter, node: str) -> None:
+        if not (pod := self._pod(waiter)):
             return
-        now = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
-        patch: dict[str, Any] = {"metadata": {"uid": pod.uid, "annotations": {WOKEN_AT: now}}}
-        fields = {"pod": str(pod)}
-        # The scheduler tries a nominated node first, whatever sample it would take. Preemption's nomination stays.
-        if opening.to_nominate and pod.nominated_node in ("", budget.nominated):
-            node = budget.nominated = fields["nominated"] = min(opening.to_nominate, key=claims.__getitem__)
-            claims[node] += 1
-            patch["status"] = {"nominatedNodeName": node}
-            patch["metadata"]["resourceVersion"] = identify(pod.raw).metadata.resource_version
-        budget.spend()
-        try:
-            path = f"{pod_path(pod.namespace, pod.name)}/status"
-            await self._api.call("PATCH", path, body=patch, timeout=5, right="patch pods/status")
-        except ApiError as error:
-            if error.status not in (404, 409):
-                self._results["error"] += 1
-                budget.wakes += not error.status  # It was not woken, so an outage must not use up its wakes.
-                if self._last_error != error.status:
-                    log.warning("cannot wake pods", extra=fields | {"cause": str(error)})
-                self._last_error = error.status
-        else:
-            self._results["success"] += 1
-            self._last_error = None
+        budget, now = self._budgets[waiter], self._cluster.clock()
+        stamp = datetime.fromtimestamp(now, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+        # The scheduler tries a nominated node first, whatever sample it would take.
+        patch: dict[str, Any] = _nomination(pod, node) if node else {"metadata": {"uid": pod.uid}}
+        patch["metadata"]["annotations"] = {WOKEN_AT: stamp}
+        if node:
+            budget.nominations.append(node)
+            budget.nominated_at = now
+        budget.back_off(now)
+        # Until the next call about it. If none comes, it is the scheduler's own filters that hold the pod.
+        asked, blockers = waiter.asked, waiter.blockers
+        waiter.wakeable, waiter.blockers = False, []
+        fields = {"pod": str(pod)} | ({"nominated": node} if node else {})
+        if await self._patcher.patch(_status_path(pod), patch, fields):
+            budget.wakes, budget.must_try = budget.wakes - 1, False
             log.info("woke pod", extra=fields)
+        elif waiter.asked == asked:
+            waiter.wakeable, waiter.blockers = True, blockers
+
+    async def _withdraw(self, waiter: Waiter) -> None:
+        """The scheduler clears a nomination that came to nothing only if the pod may preempt."""
+        if (pod := self._pod(waiter)) and pod.nominated_node in self._budgets[waiter].nominations:
+            await self._patcher.patch(_status_path(pod), _nomination(pod, None), {"pod": str(pod)}, counted=False)
+
+
+def _status_path(pod: Pod) -> str:
+    return f"{pod_path(pod.namespace, pod.name)}/status"
+
+
+def _nomination(pod: Pod, node: str | None) -> dict[str, Any]:
+    """With the version, so that it fails if preemption has nominated a node meanwhile."""
+    metadata = {"uid": pod.uid, "resourceVersion": identify(pod.raw).metadata.resource_version}
+    return {"metadata": metadata, "status": {"nominatedNodeName": node}}
