@@ -18,16 +18,17 @@ class Patcher:
         self._right, self._warning = f"patch {resource}", f"cannot {purpose}"
         self._last_error: int | None = None
 
-    async def patch(self, path: str, body: Any, fields: Mapping[str, Any], *, counted: bool = True) -> bool:
+    async def patch(self, path: str, body: Any, fields: Mapping[str, Any], *, counted: bool = True) -> bytes | None:
+        """The object as it now is, or None on failure. Success counts only if `counted`."""
         try:
-            await self._api.call("PATCH", path, body=body, timeout=5, right=self._right)
+            reply = await self._api.call("PATCH", path, body=body, timeout=5, right=self._right)
         except ApiError as error:
             if error.status not in (404, 409):  # For these the watch brings the newer state.
-                self._results["error"] += counted
+                self._results["error"] += 1
                 if self._last_error != error.status:
                     log.warning(self._warning, extra={**fields, "cause": str(error)})
                 self._last_error = error.status
-            return False
+            return None
         self._results["success"] += counted
         self._last_error = None
-        return True
+        return reply

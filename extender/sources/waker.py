@@ -31,6 +31,9 @@ _ROUND = 0.5
 _ROUND_WORK = 0.05  # Seconds of looking in a round, however many pods wait.
 _FIRST_PAUSE, _MAX_PAUSE = 2.0, 120.0
 _NOMINATION_LASTS = 30
+# With queueing hints, a change to the pod does not wake one that only the scheduler's own filters refused, as those
+# that we refuse in preempt are. The end of a nomination does, and one to this name holds no room while it lasts.
+_NOWHERE = "scheduler-extender.invalid"
 
 
 @dataclass
@@ -52,6 +55,9 @@ class _Budget:
                 self.pause = _FIRST_PAUSE  # A busy cluster changes the set all the time; only this ends the backoff.
                 self.not_before = min(self.not_before, now + _FIRST_PAUSE)
         return bool(opening.nodes or self.must_try) and self.wakes > 0 and now >= self.not_before
+
+    def made(self, nomination: str) -> bool:
+        return nomination == _NOWHERE or nomination in self.nominations
 
     def back_off(self, now: float) -> None:
         self.not_before = now + self.pause
@@ -130,22 +136,27 @@ class Waker:
             if pod := self._pod(waiter):
                 budget = self._budgets.setdefault(waiter, _Budget())
                 if waiter.wakeable and budget.allows(opening := self._engine.opening(waiter), now):
-                    # A nomination holds room against other pods. So it is only for a pod that the scheduler is known
-                    # to ask about, and it never replaces preemption's.
-                    may_nominate = waiter.offered is not None and pod.nominated_node in ("", *budget.nominations)
-                    due.append(_Due(waiter, opening.to_nominate if may_nominate else []))
-                elif pod.nominated_node in budget.nominations and (
+                    due.append(_Due(waiter, self._to_nominate(waiter, pod, opening)))
+                elif budget.made(pod.nominated_node) and (
                     waiter.wakeable or now > budget.nominated_at + _NOMINATION_LASTS
                 ):
                     spent.append(waiter)
             worked += time.perf_counter() - started
             yield
 
+    def _to_nominate(self, waiter: Waiter, pod: Pod, opening: Opening) -> list[str]:
+        if pod.nominated_node and not self._budgets[waiter].made(pod.nominated_node):
+            return []  # Preemption's nomination stays.
+        # A nomination holds room against other pods, so it is only for one that the scheduler is known to ask about.
+        if opening.to_nominate and waiter.offered is not None:
+            return opening.to_nominate
+        return [_NOWHERE] if waiter.proposals or not opening.nodes else []
+
     def _share_out(self, due: list[_Due], chosen: dict[Waiter, str]) -> Iterator[None]:
         """Choose the node, if any, to nominate for each. A pod for which no room is left waits for the next round."""
         for waiter, candidates in due:
-            if not candidates:
-                chosen[waiter] = ""
+            if candidates in ([], [_NOWHERE]):
+                chosen[waiter] = _NOWHERE if candidates else ""
             elif names := self._with_room(waiter, candidates, chosen):
                 # The scheduler may have reasons of its own against a node that was tried before.
                 fresh = [name for name in names if name not in self._budgets[waiter].nominations]
@@ -156,7 +167,7 @@ class Waker:
         """Pods nominated to the same room would keep one another out of it."""
         with ExitStack() as reservations:
             for other, node in chosen.items():
-                if node and (pod := self._pod(other)):
+                if node in self._cluster.nodes.rows and (pod := self._pod(other)):
                     self._cluster.reserve(pod, node)
                     reservations.callback(self._cluster.release, pod.uid)
             view = View.of(self._cluster, [name for name in candidates if name in self._cluster.nodes.rows])
@@ -166,35 +177,42 @@ class Waker:
         if not (pod := self._pod(waiter)):
             return
         budget, now = self._budgets[waiter], self._cluster.clock()
-        stamp = datetime.fromtimestamp(now, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
-        # The scheduler tries a nominated node first, whatever sample it would take.
-        patch: dict[str, Any] = _nomination(pod, node) if node else {"metadata": {"uid": pod.uid}}
-        patch["metadata"]["annotations"] = {WOKEN_AT: stamp}
-        if node:
-            budget.nominations.append(node)
-            budget.nominated_at = now
         budget.back_off(now)
+        fields = {"pod": str(pod)}
+        if node not in ("", _NOWHERE):
+            budget.nominations.append(node)
+            budget.nominated_at, fields["nominated"] = now, node
         # Until the next call about it. If none comes, it is the scheduler's own filters that hold the pod.
         asked, blockers = waiter.asked, waiter.blockers
         waiter.wakeable, waiter.blockers = False, []
-        fields = {"pod": str(pod)} | ({"nominated": node} if node else {})
-        if await self._patcher.patch(_status_path(pod), patch, fields):
+        if await self._touch(pod, node, fields):
             budget.wakes, budget.must_try = budget.wakes - 1, False
             log.info("woke pod", extra=fields)
         elif waiter.asked == asked:
             waiter.wakeable, waiter.blockers = True, blockers
 
+    async def _touch(self, pod: Pod, node: str, fields: dict[str, str]) -> bool:
+        # The scheduler tries a nominated node first, whatever sample it would take.
+        patch: dict[str, Any] = _nomination(pod.raw, node) if node else {"metadata": {"uid": pod.uid}}
+        if node == _NOWHERE:
+            if not (nominated := await self._patcher.patch(_status_path(pod), patch, fields, counted=False)):
+                return False
+            patch = _nomination(nominated, None)
+        now = datetime.fromtimestamp(self._cluster.clock(), UTC)
+        patch["metadata"]["annotations"] = {WOKEN_AT: now.isoformat(timespec="milliseconds").replace("+00:00", "Z")}
+        return bool(await self._patcher.patch(_status_path(pod), patch, fields))
+
     async def _withdraw(self, waiter: Waiter) -> None:
         """The scheduler clears a nomination that came to nothing only if the pod may preempt."""
-        if (pod := self._pod(waiter)) and pod.nominated_node in self._budgets[waiter].nominations:
-            await self._patcher.patch(_status_path(pod), _nomination(pod, None), {"pod": str(pod)}, counted=False)
+        if (pod := self._pod(waiter)) and self._budgets[waiter].made(pod.nominated_node):
+            await self._patcher.patch(_status_path(pod), _nomination(pod.raw, None), {"pod": str(pod)}, counted=False)
 
 
 def _status_path(pod: Pod) -> str:
     return f"{pod_path(pod.namespace, pod.name)}/status"
 
 
-def _nomination(pod: Pod, node: str | None) -> dict[str, Any]:
+def _nomination(pod: bytes, node: str | None) -> dict[str, Any]:
     """With the version, so that it fails if preemption has nominated a node meanwhile."""
-    metadata = {"uid": pod.uid, "resourceVersion": identify(pod.raw).metadata.resource_version}
-    return {"metadata": metadata, "status": {"nominatedNodeName": node}}
+    version = identify(pod).metadata.resource_version
+    return {"metadata": {"resourceVersion": version}, "status": {"nominatedNodeName": node}}

@@ -14,6 +14,7 @@ class Patches:
         if self.status != 200:
             raise ApiError("refused", self.status)
         self.sent.append((path.removesuffix("/status").rpartition("/")[2], body))
+        return b'{"metadata": {"resourceVersion": "8"}}'
 
     @staticmethod
     def versioned(obj):

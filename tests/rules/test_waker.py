@@ -4,10 +4,11 @@ from collections import Counter
 
 import pytest
 
+from extender.engine.preemption import Proposal
 from extender.pacing import at_once
 from extender.sources.waker import WAKES_PER_OPENING, WAKES_PER_ROUND, WOKEN_AT, Waker
-from tests.builders import node, pod
-from tests.engines import World
+from tests.builders import node, pod, uid
+from tests.engines import World, record
 from tests.rules.patches import Patches
 
 OPEN = {"name": "open", "type": "NodeSelector", "nodeSelector": "open"}
@@ -155,6 +156,18 @@ async def test_a_pod_that_only_audit_would_block_is_not_woken():
     scene = Scene(waiting := pod("p"), filters=[OPEN | {"mode": "Audit"}])
     assert scene.fits(waiting)
     assert await scene.round() == {}
+
+
+async def test_a_pod_refused_in_preempt_gets_a_nomination_that_ends_at_once():
+    scene = Scene(pod("victim", node="shut", cpu=4), urgent := pod("urgent", cpu=4, priority=9))
+    assert not scene.engine.preempt(record(urgent), {"shut": Proposal([uid("victim")])}).chosen
+    assert await scene.round() == {}
+    scene.put(opened("shut"))
+    assert await scene.round() == {"urgent": None}
+    (_, first), (_, second) = scene.api.sent
+    assert first["status"]["nominatedNodeName"] not in (None, "shut")
+    assert (second["metadata"]["resourceVersion"], second["status"]) == ("8", {"nominatedNodeName": None})
+    assert scene.results == Counter(success=1)
 
 
 def unschedulable(message="", reason="Unschedulable", **fields):
