@@ -19,11 +19,12 @@ def measure(scenario, seed, policies):
     """A row for the scheduler alone, and one for each policy."""
     with Trial.start(scenario) as trial:
         for policy in None, *policies:
-            evicted, placed = trial.run(policy)
+            evicted, unplaced = trial.run(policy)
+            placed = len(scenario.preemptors) - len(unplaced)
             arm, lost = policy.name if policy else ALONE, scenario.work(evicted)
             figures = ", ".join(f"{amount:.2f} {unit}" for unit, amount in lost.items())
             click.echo(f"seed {seed}, {arm}: {placed} placed, {len(evicted)} evicted, {figures}", err=True)
-            yield {"seed": seed, "arm": arm, "placed": placed, "evicted": evicted, "lost": lost}
+            yield {"seed": seed, "arm": arm, "placed": placed, "unplaced": unplaced, "evicted": evicted, "lost": lost}
 
 
 def table(rows):

@@ -5,6 +5,7 @@ import threading
 import time
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
+from functools import reduce
 from multiprocessing.pool import ThreadPool
 from typing import NamedTuple
 
@@ -25,7 +26,7 @@ _LOW, _HIGH = 0, 1000
 
 class Outcome(NamedTuple):
     evicted: list[str]
-    placed: int
+    unplaced: list[str]
 
 
 class Trial:
@@ -34,6 +35,7 @@ class Trial:
         self._restorer = Restorer(plane.api)
         self._epoch = time.time()
         self._absent = set(scenario.running)
+        self._free, self._stopping, self._uids = {}, {}, set()
         self._events = queue.SimpleQueue()
 
     @classmethod
@@ -58,12 +60,12 @@ class Trial:
             else:
                 del config["extenders"]
             stack.enter_context(self._plane.start_scheduler(config))
-            placed = sum(map(self._send, self._scenario.preemptors))
+            unplaced = [task.name for task in self._scenario.preemptors if not self._send(task)]
         # What counts is the API server's word, whoever chose the victims and whether or not they were needed.
         pods = [pod["metadata"] for pod in self._api.items("Pod")]
         alive = {meta["name"] for meta in pods if "deletionTimestamp" not in meta}
         self._absent = self._scenario.running.keys() - alive
-        return Outcome(sorted(self._absent), placed)
+        return Outcome(sorted(self._absent), unplaced)
 
     def _reset(self):
         for pod in self._api.items("Pod"):
@@ -88,15 +90,13 @@ class Trial:
                     self._end(list(self._stopping.values()))
                     return True
                 nominated = status.get("nominatedNodeName")
-                refused = not nominated and bool(status.get("conditions"))
+                refused = nominated not in self._free and bool(status.get("conditions"))
             elif meta["uid"] in self._uids and "deletionTimestamp" in meta:
                 self._uids.remove(meta["uid"])
                 self._stopping[meta["name"]] = self._scenario.running[meta["name"]]
-            if nominated:
-                victims, room = [each for each in self._stopping.values() if each.node == nominated], Size(0, 0, 0)
-                for size in self._free[nominated], *(each.size for each in victims):
-                    room = room.plus(size)
-                if room.holds(task.size):
+            if nominated in self._free:
+                victims = [each for each in self._stopping.values() if each.node == nominated]
+                if reduce(Size.plus, [each.size for each in victims], self._free[nominated]).holds(task.size):
                     self._end(victims)
         if not refused:
             raise ExtenderError(f"{task.name} was neither placed nor refused; see {self._plane.directory}")
