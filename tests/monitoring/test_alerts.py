@@ -99,8 +99,9 @@ def narrowed(rule, namespace):
 def test_each_kind_of_trouble_raises_its_alert_and_no_other(tmp_path):
     # A copy of the rules for each namespace, as the chart makes one. Prometheus would count `for` from now, so the
     # copies have none, and a range query shows that the condition has held for that long.
+    copy = {"for": "0s", "labels": {"copy": "yes"}}  # Two alerts with equal labels would clash in the storage.
     groups = [
-        {"name": name, "rules": [{**rule, "expr": narrowed(rule, name), "for": "0s"} for rule in GROUP["rules"]]}
+        {"name": name, "rules": [{**rule, **copy, "expr": narrowed(rule, name)} for rule in GROUP["rules"]]}
         for name in NAMESPACES
     ]
     (tmp_path / "copies.yaml").write_text(yaml.safe_dump({"groups": groups}))
@@ -130,11 +131,12 @@ def test_each_kind_of_trouble_raises_its_alert_and_no_other(tmp_path):
         )
         for name, (_, _, words) in TROUBLE.items():
             (alert,) = firing()[name]
-            assert alert["state"] == "firing"
+            assert (alert["state"], alert["labels"]["namespace"]) == ("firing", name)
             assert words in alert["annotations"]["description"]
 
         (as_shipped,) = (group for group in server.api("rules")["groups"] if group["file"] == str(ALERTS))
-        assert [rule["health"] for rule in as_shipped["rules"]] == ["ok"] * len(GROUP["rules"])
+        results = [(rule["health"], rule.get("lastError")) for rule in as_shipped["rules"]]
+        assert results == [("ok", None)] * len(GROUP["rules"])
 
 
 def test_every_alert_is_tried_above_and_has_its_advice():

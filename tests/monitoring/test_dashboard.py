@@ -22,6 +22,7 @@ def test_every_query_of_the_dashboard_and_the_alerts_finds_data(tmp_path):
             "prometheus": {"url": server.url, "queries": {"load": {"query": "up", "nodeLabel": "instance"}}},
             "filters": [{"type": "NodeConditions", "refuse": ["Ready=False"]}],
             "scores": [{"type": "Resources"}],
+            "preemption": {"protect": [{"name": "training", "match": {"namespaces": ["ml"]}}]},
         }
         flags = "--snapshot", RECORDED / "cluster.json", f"--metrics-listen=127.0.0.1:{port}"
         with Extender(tmp_path, *flags, policy=policy) as extender:

@@ -4,7 +4,8 @@ groups:
   - name: scheduler-extender
     rules:
       - alert: SchedulerExtenderDown
-        expr: absent(up{job="scheduler-extender"} == 1)
+        # absent(up == 1) would lose the namespace, by which alerts are often routed.
+        expr: max by (job, namespace) (up{job="scheduler-extender"}) == 0 or absent(up{job="scheduler-extender"})
         for: 2m
         labels: {severity: critical}
         annotations:
