@@ -5,7 +5,7 @@ mode: SecondScheduler
 # What pods put in spec.schedulerName (SecondScheduler).
 schedulerName: scheduler-extender
 
-# The policy, as a map or as text (--set-file policy=policy.yaml). Empty: the default policy.
+# The policy, as a map or as text (--set-file policy=policy.yaml). Unset: the default policy.
 # Changing it restarts nothing.
 policy:
 

@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 from extender import __version__
+from extender.policy.load import DEFAULT_POLICY, parse_policy
 from extender.sandbox import binaries
 from extender.scheduler_config import scheduler_config
 from tests.install.helm import CHART, EXTENDER_ONLY, NAMESPACE, ROOT, HelmError, containers, pod_spec, render
@@ -65,6 +66,7 @@ def test_a_cluster_without_sidecars_is_refused():
         ({"replicas": 3}, "replicas"),
         ({"scheduler": {"image": {"tags": "v1"}}}, "tags"),
         ({"extender": {"maxStaleness": "soon"}}, "maxStaleness"),
+        ({"policy": ""}, "as from an empty file"),
         ({"schedulerName": "default-scheduler"}, "two schedulers would place the same pods"),
         ({"mode": "ExtenderOnly", "extenderOnly": {"tlsSecret": "tls"}}, "needs extenderOnly.nodeName"),
         ({"mode": "ExtenderOnly", "extenderOnly": {"nodeName": "a"}}, "needs extenderOnly.tlsSecret"),
@@ -84,6 +86,10 @@ def test_the_scheduler_calls_the_extender_as_scheduler_config_would_have_it(defa
     expected = scheduler_config(scheduler_name="scheduler-extender")
     for key in "extenders", "profiles", "percentageOfNodesToScore":
         assert config[key] == expected[key]
+
+
+def test_without_a_policy_it_installs_the_extenders_own_default(default):
+    assert parse_policy(policy_text(default).encode()).hash == parse_policy(DEFAULT_POLICY.read_bytes()).hash
 
 
 def test_only_the_schedulers_configuration_restarts_the_pods(default):

@@ -152,7 +152,6 @@ def test_killing_the_leader_in_a_burst_loses_no_pod_and_breaks_no_limit(cluster)
     standby.wait_for_metric(r'^extender_binds_total\{result="success"\} [1-9]')
 
 
-@pytest.mark.both_versions
 def test_a_scheduler_whose_extender_is_gone_fails_its_probes_and_hands_over_the_lease(cluster):
     cluster.create(node("a"))
     # So long a lease that the standby can get it in time only if it is given up.

@@ -30,7 +30,7 @@ def last_commit(directory):
 def test_once_installed_it_serves_the_example(package, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     venv.create("env", symlinks=True)
-    subprocess.run([*PIP, "--python", "env", "install", "--no-deps", package(tmp_path)], check=True)
+    subprocess.run([*PIP, "--python", "env", "install", "--no-deps", "--no-compile", package(tmp_path)], check=True)
     # The dependencies are borrowed, to save installing them again. The editable install does not come along this way.
     (site_packages,) = tmp_path.glob("env/lib/*/site-packages")
     (site_packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))

@@ -63,7 +63,9 @@ tolerations: {{- toYaml . | nindent 2 }}
 {{/* The policy's text. It never passes through tpl, so braces in it stay braces. */}}
 {{- define "extender.policy" -}}
 {{- $policy := .Values.policy -}}
-{{- if not $policy -}}
+{{- if and (kindIs "string" $policy) (not $policy) -}}
+{{- fail "policy is empty text, as from an empty file. For the default policy, use --set policy=null" -}}
+{{- else if not $policy -}}
 {{- .Files.Get "files/default-policy.yaml" -}}
 {{- else if kindIs "map" $policy -}}
 {{- merge (deepCopy $policy) (dict "apiVersion" "scheduler-extender/v1" "kind" "Policy") | toYaml -}}
