@@ -1,12 +1,16 @@
 """Words for people to read."""
 
+import re
 from collections.abc import Collection
 from itertools import islice
+
+# Also those that end a line or turn its direction, and those that cannot be encoded.
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def printable(text: str) -> str:
     """Text from a cluster or a file may hold line breaks and terminal escapes."""
-    return text if text.isprintable() else "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+    return _CONTROLS.sub(lambda found: repr(found[0])[1:-1], text)
 
 
 def count(number: int, noun: str) -> str:

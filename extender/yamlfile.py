@@ -4,8 +4,10 @@ Values are built from the parser's events. PyYAML's own composer recurses in C, 
 repeated key pass, and turns the label value `1.10` into 1.1.
 """
 
+import io
 import re
 from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import Any, NamedTuple
 
 import yaml
@@ -87,11 +89,17 @@ class Reader:
         cause = f"not valid YAML: {error.problem}"
         if error.context and error.context_mark:
             cause += f" ({error.context} from line {error.context_mark.line + 1})"
-        if "cannot start any token" in cause:
+        number = mark.line if mark else 0
+        lines = list(islice(io.BytesIO(self._data), max(number - 1, 0), number + 1))
+        if any("\N{NO-BREAK SPACE}".encode() in line for line in lines):
+            cause += "; there is a no-break space here, as text copied from a web page has: use a plain one"
+        elif any(line.startswith(b"```") for line in lines):
+            cause += "; take out the ``` lines around it"
+        elif "cannot start any token" in cause:
             cause += "; indent with spaces, not tabs, and quote a value that starts with @ or `"
         elif "mapping values are not allowed" in cause:
             cause += "; check the indentation, and quote a value that contains ': '"
-        return Problem(self.file, mark.line + 1 if mark else 1, cause)
+        return Problem(self.file, number + 1, cause)
 
     def _problem(self, event: Any, cause: str) -> Problem:
         return Problem(self.file, _line(event), cause)
@@ -193,6 +201,8 @@ _TEXT_MAPS = {"labels", "annotations", "nodeSelector", "matchLabels"}
 _QUANTITY_MAPS = {"requests", "limits", "overhead", "allocatable", "capacity", "allocatedResources"}
 _TEXT_LISTS = {"values", "command", "args"}
 _TEXT_FIELDS = {"name", "namespace", "uid", "key", "nodeName", "resourceVersion", "status", "priorityClassName"}
+_WHOLE_FIELDS = {"priority", "value", "containerPort", "hostPort", "tolerationSeconds", "disruptionsAllowed"}
+_WHOLE = re.compile(r"(-?[0-9]{1,18})(?:\.0+)?")
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,17})(\.[0-9]+)?")
 
@@ -215,8 +225,10 @@ def _field(parent: dict[str, Any], key: str, text: bool) -> Any:
     if isinstance(value, dict | list):
         return as_manifest(value, text=key in _TEXT_MAPS or key in _QUANTITY_MAPS or key in _TEXT_LISTS)
     # A taint, toleration or variable has a value that is text; a PriorityClass has a number.
-    if text or (key == "value" and ("key" in parent or "name" in parent)):
+    if text or (key == "value" and "metadata" not in parent):
         return "" if value is None else str(value)
+    if key in _WHOLE_FIELDS and isinstance(value, str) and (whole := _WHOLE.fullmatch(value)):
+        return int(whole[1])
     if key == "status" and isinstance(value, Plain) and value.lower() in ("true", "false"):
         return value.capitalize()  # A condition's.
-    return as_manifest(value, text=key in _TEXT_FIELDS)
+    return as_manifest(value, text=key in _TEXT_FIELDS and "gid" not in parent)  # Beside a gid, a uid is a number.

@@ -45,7 +45,7 @@ def _pod_in(manifest: dict[str, Any]) -> dict[str, Any]:
     if template is manifest:
         return manifest
     kind, meta = manifest.get("kind", ""), manifest.get("metadata") or {}
-    own = {"name": meta.get("name", "pod"), "namespace": meta.get("namespace", "default")}
+    own = _identity(meta)
     if owner := _DIRECT_OWNERS.get(kind, kind):
         uid = meta.get("uid", "") if owner == kind else ""
         own["ownerReferences"] = [{"kind": owner, "name": own["name"], "uid": uid, "controller": True}]
@@ -66,8 +66,7 @@ def _pod_in(manifest: dict[str, Any]) -> dict[str, Any]:
 
 def _apply_defaults(pod: dict[str, Any], priority_classes: Mapping[str, PriorityClass]) -> None:
     meta, spec = pod.setdefault("metadata", {}), pod["spec"]
-    meta.setdefault("namespace", "default")
-    meta.setdefault("name", meta.get("generateName", "pod"))
+    meta |= _identity(meta)
     if "resourceVersion" in meta:
         return  # It has been through an API server.
     if not meta.get("uid"):
@@ -94,6 +93,13 @@ def _apply_defaults(pod: dict[str, Any], priority_classes: Mapping[str, Priority
             spec["priorityClassName"] = defaults[0][1]
         name = spec.get("priorityClassName")
         spec["priority"] = priority_classes[name].value if name in priority_classes else _SYSTEM_CLASSES.get(name, 0)
+
+
+def _identity(meta: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "name": meta.get("name") or meta.get("generateName") or "pod",
+        "namespace": meta.get("namespace") or "default",
+    }
 
 
 def _toleration(key: str, effect: str) -> dict[str, Any]:

@@ -4,7 +4,8 @@ import re
 
 from pydantic_core import ErrorDetails
 
-from extender.rules.model import EMPTY, suggestion
+from extender.rules.base import Rule
+from extender.rules.model import DNS_LABEL, DNS_SUBDOMAIN, EMPTY, suggestion
 
 Location = tuple[str | int, ...]
 
@@ -21,6 +22,13 @@ _EXPECTED = {
     "model_attributes_type": "a map",
     "model_type": "a map",
     "string_type": "text",
+}
+_RULE_NAME = Rule.model_fields["name"].metadata[0].pattern
+_SHAPES = {
+    _RULE_NAME: "is not a rule's name: use up to 63 of a-z, A-Z and 0-9, with - _ . / or spaces after the first",
+    DNS_LABEL: "is not a namespace's name: use lower-case letters and digits, with - between them",
+    DNS_SUBDOMAIN: "is not a name: use lower-case letters and digits, with - or . between them",
+    r"\S": "is blank",
 }
 
 
@@ -41,7 +49,9 @@ def describe(error: ErrorDetails) -> tuple[Location, str]:
     if kind == "value_error":
         return location, str(context["error"])
     if kind == "string_pattern_mismatch":
-        return location, f"{value!r:.80} does not match {context['pattern']}"
+        return location, f"{value!r:.80} {_SHAPES.get(context['pattern'], 'does not match ' + context['pattern'])}"
+    if kind in ("too_short", "string_too_short") and not value:
+        return location, "must not be empty"
     if kind in _EXPECTED:
         actual = "a map" if isinstance(value, dict) else "a list" if isinstance(value, list) else f"{value!r:.80}"
         hint = f"; did you mean [{value:.80}]?" if kind == "list_type" and isinstance(value, str) else ""

@@ -88,15 +88,16 @@ def parsed(parse: Callable[[str], T], what: str) -> PlainValidator:
     return PlainValidator(validate, json_schema_input_type=str)
 
 
-_SCALAR = {"type": ["string", "number", "boolean"]}
+DNS_LABEL = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
+DNS_SUBDOMAIN = r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"
 
 Mode = Literal["Enforce", "Audit"]
-Text = Annotated[str, WithJsonSchema(_SCALAR)]
+Text = str
 LabelKey = Annotated[str, AfterValidator(labels.check_key)]
-LabelValue = Annotated[str, AfterValidator(labels.check_value), WithJsonSchema(_SCALAR)]
+LabelValue = Annotated[str, AfterValidator(labels.check_value)]
 Number = Annotated[float, Field(allow_inf_nan=False)]
 Weight = Annotated[Number, Field(ge=0, le=1e9)]
-NamespaceName = Annotated[str, Field(pattern=r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$")]
+NamespaceName = Annotated[str, Field(pattern=DNS_LABEL)]
 NamedTaint = Annotated[TaintPattern, parsed(parse_taint_pattern, "key, key:Effect or key=value:Effect")]
 Duration = Annotated[
     float,

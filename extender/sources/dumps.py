@@ -109,7 +109,8 @@ def _yaml_entries(data: bytes, file: str) -> Iterator[Entry]:
         if isinstance(document, list):
             items = list(map(encode, document))
         elif not isinstance(document, dict):
-            raise FileError(Problem(file, 1, "not Kubernetes objects: save them with kubectl get -o json or -o yaml"))
+            cause = f"not Kubernetes objects, but {document[:30]!r}: save them with kubectl get -o json or -o yaml"
+            raise FileError(Problem(file, 1, cause))
         elif "items" in document:
             items = document["items"] or []
             holder = _Document(str(document.get("apiVersion") or ""), str(document.get("kind") or ""))

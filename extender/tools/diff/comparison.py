@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
+import numpy as np
+
 from extender.cluster.state import Cluster
 from extender.engine.calls import InvalidCall, read_nodes_call, read_preempt_call
 from extender.engine.history import History
@@ -81,12 +83,13 @@ class Comparison:
         self._unknown.update(offer.unknown)
         if call.verb == "prioritize" and last and last.uid == pod.uid:
             if self.recorded:
-                last.old.best = recorded_best(call.response or b"", last.names)
+                last.old.best = recorded_best(call.response or b"", last.names, last.old.passing)
                 self._compare(pod, last)
             return
         with self._judging(pod, call):
-            new = decide(self._new, pod, offer.view)
-            old = recorded_filter(call.response or b"", names) if self.recorded else decide(self._old, pod, offer.view)
+            view = offer.view.part(np.arange(len(names)))  # A view keeps the time at which it was made.
+            new = decide(self._new, pod, view)
+            old = recorded_filter(call.response or b"", names) if self.recorded else decide(self._old, pod, view)
         self._last = _Filtered(pod.uid, call.line, names, old, new) if old and names else None
         if self._last:
             self.calls += 1

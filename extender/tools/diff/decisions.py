@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from typing import Annotated
 
 import msgspec
 import numpy as np
@@ -73,7 +74,7 @@ class _Filtered(msgspec.Struct, rename="pascal"):
 
 class _Priority(msgspec.Struct, rename="pascal"):
     host: str
-    score: int
+    score: Annotated[int, msgspec.Meta(ge=0, lt=2**62)]
 
 
 class _Victim(msgspec.Struct):
@@ -113,13 +114,13 @@ def recorded_filter(response: bytes, names: list[str]) -> Decision | None:
     )
 
 
-def recorded_best(response: bytes, names: list[str]) -> Array | None:
+def recorded_best(response: bytes, names: list[str], passing: Array) -> Array | None:
     try:
         scores = {each.host: each.score for each in msgspec.json.decode(response, type=list[_Priority])}
     except UNREADABLE:
         return None
-    top = max(scores.values(), default=None)
-    return None if top is None else np.array([scores.get(name) == top for name in names], bool)
+    points = np.where(passing, [scores.get(name, -1) for name in names], -1)
+    return points == points.max() if points.max() >= 0 else None
 
 
 def recorded_victims(response: bytes) -> Victims | None:

@@ -104,7 +104,7 @@ async def _synced(source: Source, running: asyncio.Task[None]) -> None:
         await asyncio.wait([running], timeout=step)
         if running.done():
             return running.result()
-        trouble = getattr(source, "trouble", str)()
+        trouble = source.trouble()
         failing = failing + step if trouble else 0
         if failing > _PATIENCE:
             raise ExtenderError(f"cannot read the cluster: {trouble}")

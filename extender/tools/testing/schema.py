@@ -9,7 +9,17 @@ from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_va
 from extender.kube.labels import check_key
 from extender.kube.quantity import parse_quantity, scheduler_units
 from extender.kube.taints import parse_taint_pattern
-from extender.rules.model import Duration, LabelKey, LabelValue, Model, NamespaceName, Number, Selector, suggestion
+from extender.rules.model import (
+    DNS_SUBDOMAIN,
+    Duration,
+    LabelKey,
+    LabelValue,
+    Model,
+    NamespaceName,
+    Number,
+    Selector,
+    suggestion,
+)
 from extender.yamlfile import as_manifest
 
 _DEFAULT_NODE = {"cpu": "8", "memory": "32Gi", "pods": "110"}
@@ -50,7 +60,7 @@ def _stamp(seconds: float) -> str:
     return datetime.fromtimestamp(max(seconds, 1), UTC).isoformat()
 
 
-Name = Annotated[str, Field(pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$", max_length=253)]
+Name = Annotated[str, Field(pattern=DNS_SUBDOMAIN, max_length=253)]
 Labels = dict[LabelKey, LabelValue]
 Resources = dict[LabelKey, Annotated[str, AfterValidator(_quantity)]]
 RuleNames = Annotated[

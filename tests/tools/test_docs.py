@@ -1,0 +1,36 @@
+"""docs/tools.md is true: its files are written, its commands run, and they print what it shows."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+PAGE = (ROOT / "docs/tools.md").read_text().replace("\\\n", "")
+FILES = re.findall(r"```yaml\n(# (\S+\.yaml)\n.*?)```", PAGE, re.DOTALL)
+COMMANDS = re.findall(r"^\$ extender ([^\n]*)\n(.*?)(?=^\$ |^```)", PAGE, re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize(("line", "shown"), COMMANDS, ids=[line[:40] for line, _ in COMMANDS])
+def test_a_command_prints_what_the_page_shows(run, write, tmp_path, line, shown):
+    for name in ("config", "extender", "tests"):
+        (tmp_path / name).symlink_to(ROOT / name)
+    for text, name in FILES:
+        write(name, text)
+    result = run(line)
+    assert result.exit_code != 2, result.stderr
+    assert re.fullmatch(".*".join(map(re.escape, shown.split("...\n"))), result.stdout, re.DOTALL), result.stdout
+
+
+def test_help_has_examples_and_loads_no_heavy_library():
+    script = """
+import sys
+from extender.cli import main
+for command in ("check", "diff", "explain", "replay", "test"):
+    main([command, "--help"], standalone_mode=False)
+assert not {"aiohttp", "numpy", "pydantic", "rich", "yaml"} & sys.modules.keys()
+"""
+    output = subprocess.run([sys.executable, "-c", script], stdout=subprocess.PIPE, text=True, check=True).stdout
+    assert output.count("Examples:") == 5
