@@ -40,7 +40,7 @@ _NOWHERE = "scheduler-extender.invalid"
 class _Budget:
     """What keeps a pod that the scheduler cannot place, for reasons of its own, from being woken in a loop."""
 
-    nodes: int = 0  # A hash of the last opening.
+    opening: int = 0  # A hash of the last one, and of the policy that gave it.
     wakes: int = WAKES_PER_OPENING
     pause: float = _FIRST_PAUSE
     not_before: float = 0.0
@@ -48,9 +48,9 @@ class _Budget:
     nominations: deque[str] = field(default_factory=lambda: deque(maxlen=20))
     nominated_at: float = 0.0
 
-    def allows(self, opening: Opening, now: float) -> bool:
-        if (nodes := hash(opening.nodes)) != self.nodes:
-            self.nodes, self.wakes = nodes, WAKES_PER_OPENING
+    def allows(self, opening: Opening, policy: str, now: float) -> bool:
+        if (current := hash((opening.nodes, policy))) != self.opening:
+            self.opening, self.wakes = current, WAKES_PER_OPENING
             if not opening.nodes:
                 self.pause = _FIRST_PAUSE  # A busy cluster changes the set all the time; only this ends the backoff.
                 self.not_before = min(self.not_before, now + _FIRST_PAUSE)
@@ -135,7 +135,8 @@ class Waker:
             waiter, started, now = self._queue.pop(), time.perf_counter(), self._cluster.clock()
             if pod := self._pod(waiter):
                 budget = self._budgets.setdefault(waiter, _Budget())
-                if waiter.wakeable and budget.allows(opening := self._engine.opening(waiter), now):
+                opening = self._engine.opening(waiter) if waiter.wakeable else None
+                if opening and budget.allows(opening, self._engine.policy.hash, now):
                     due.append(_Due(waiter, self._to_nominate(waiter, pod, opening)))
                 elif budget.made(pod.nominated_node) and (
                     waiter.wakeable or now > budget.nominated_at + _NOMINATION_LASTS
@@ -145,12 +146,13 @@ class Waker:
             yield
 
     def _to_nominate(self, waiter: Waiter, pod: Pod, opening: Opening) -> list[str]:
-        if pod.nominated_node and not self._budgets[waiter].made(pod.nominated_node):
+        budget = self._budgets[waiter]
+        if pod.nominated_node and not budget.made(pod.nominated_node):
             return []  # Preemption's nomination stays.
         # A nomination holds room against other pods, so it is only for one that the scheduler is known to ask about.
         if opening.to_nominate and waiter.offered is not None:
             return opening.to_nominate
-        return [_NOWHERE] if waiter.proposals or not opening.nodes else []
+        return [_NOWHERE] if waiter.proposals or budget.must_try else []
 
     def _share_out(self, due: list[_Due], chosen: dict[Waiter, str]) -> Iterator[None]:
         """Choose the node, if any, to nominate for each. A pod for which no room is left waits for the next round."""

@@ -8,7 +8,7 @@ from extender.engine.preemption import Proposal
 from extender.pacing import at_once
 from extender.sources.waker import WAKES_PER_OPENING, WAKES_PER_ROUND, WOKEN_AT, Waker
 from tests.builders import node, pod, uid
-from tests.engines import World, record
+from tests.engines import World, policy, record
 from tests.rules.patches import Patches
 
 OPEN = {"name": "open", "type": "NodeSelector", "nodeSelector": "open"}
@@ -116,12 +116,14 @@ async def test_a_pod_that_the_scheduler_does_not_ask_about_again_is_left_alone()
     assert not scene.engine.waiting.blocked()
 
 
-async def test_wakes_run_out_and_come_back_when_the_passing_nodes_change():
+async def test_wakes_run_out_and_come_back_when_the_passing_nodes_or_the_policy_change():
     scene = Scene(opened("unseen"))
     scene.refuse(waiting := pod("p"))
     assert len(await scene.wake_times(waiting, 300)) == WAKES_PER_OPENING
     scene.put(opened("another"))
     assert len(await scene.wake_times(waiting, 300)) == WAKES_PER_OPENING
+    at_once(scene.engine.switch_to(policy({"filters": [OPEN], "exempt": []})))
+    assert len(await scene.wake_times(waiting, 400)) == WAKES_PER_OPENING
 
 
 async def test_passing_nodes_that_change_all_the_time_cause_no_loop():

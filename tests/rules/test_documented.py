@@ -1,0 +1,64 @@
+"""Every recipe, and every policy or expression that the docs show, loads."""
+
+import re
+import textwrap
+from pathlib import Path
+from typing import get_args
+
+import pytest
+
+from extender.policy.load import load_policy
+from extender.policy.schema import Policy
+from extender.rules import types_in
+from extender.rules.builtin import BUILT_IN
+from extender.rules.match import PodMatch
+from extender.rules.prometheus import Prometheus, Query
+from tests.builders import node, pod
+from tests.engines import World, policy
+
+ROOT = Path(__file__).parents[2]
+REFERENCE = (ROOT / "docs" / "policy.md").read_text()
+RECIPES = sorted((ROOT / "config" / "examples").glob("*.yaml"))
+SECTIONS = {field.alias for field in Policy.model_fields.values()} - {"apiVersion", "kind"}
+
+
+def shown():
+    """YAML blocks that have a policy's sections, or that say they are one."""
+    for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]:
+        text = page.read_text()
+        for block in re.finditer(r"^ *```ya?ml\n(.*?)^ *```", text, re.DOTALL | re.MULTILINE):
+            source = textwrap.dedent(block[1])
+            keys = set(re.findall(r"^(\w+):", source, re.MULTILINE))
+            if re.search(r"^kind: Policy$", source, re.MULTILINE) or (keys & SECTIONS and "kind" not in keys):
+                yield pytest.param(source, id=f"{page.name}:{text.count(chr(10), 0, block.start()) + 1}")
+
+
+@pytest.mark.parametrize("recipe", RECIPES, ids=lambda path: path.stem)
+def test_a_recipe_loads_and_is_listed(recipe):
+    assert load_policy(recipe).filters
+    assert f"(../config/examples/{recipe.name})" in REFERENCE
+
+
+@pytest.mark.parametrize("source", list(shown()))
+def test_a_policy_in_the_docs_loads(source):
+    assert policy(source).model_fields_set > {"api_version", "kind"}
+
+
+@pytest.mark.parametrize(
+    "expression",
+    re.findall(r"^\| [A-Z][\w ]+ \| `((?:node|pod|cel|quantity|semver|')[^`]+)` \|$", REFERENCE, re.MULTILINE),
+)
+def test_an_idiom_in_the_docs_does_not_fail_on_a_bare_pod_and_node(expression):
+    bare = node("n")
+    bare["status"]["nodeInfo"] = {"kubeletVersion": "v1.33.1-gke.1386000"}
+    refusals = World({"filters": [{"type": "CEL", "expression": expression}]}, bare).refusals(pod("p"))
+    assert "could not be checked" not in refusals.get("n", "")
+
+
+def test_the_reference_names_every_type_and_key():
+    rules = [*types_in("filters"), *types_in("scores")]
+    keys = {
+        field.alias for model in (Policy, PodMatch, Prometheus, Query, *rules) for field in model.model_fields.values()
+    }
+    types = {get_args(rule.model_fields["type"].annotation)[0] for rule in rules} | {rule.__name__ for rule in BUILT_IN}
+    assert {word for word in keys | types if not re.search(rf"[`. ]{word}[`.:,\n]", REFERENCE)} == set()
