@@ -1,7 +1,7 @@
 """Other victims for a node on which the scheduler's own may not go."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from itertools import accumulate
 from operator import attrgetter
 
@@ -42,16 +42,19 @@ def reselect(
 
     eligible.sort(key=attrgetter("priority"))
     priced = _price(appraiser, eligible[:_MOST_CONSIDERED], view, index)
+    charges = [tuple(allowances.charged(pod)) for pod, _ in priced]
     items = [
-        Item(cost, tuple([pod.requests.needs.get(name, 0) for name in lacking]), tuple(allowances.charged(pod)))
-        for pod, cost in priced
+        Item(cost, tuple([pod.requests.needs.get(name, 0) for name in lacking]), budgets)
+        for (pod, cost), budgets in zip(priced, charges, strict=True)
     ]
     needed = tuple(lacking.values())
-    left = {budget: allowances.left(budget) for budget in {budget for item in items for budget in item.uses}}
+    left: dict[Hashable, int] = {budget: allowances.left(budget) for budget in set().union(*charges)}
+    # Where each priority ends, from the first at which the pods so far free enough.
     enough = max(bisect_left([*accumulate(item.frees[i] for item in items)], n) for i, n in enumerate(needed))
     ends = [end for end in {pod.priority: end for end, (pod, _) in enumerate(priced, 1)}.values() if end > enough]
     # In the order in which candidates rank: keep the budgets, then keep the top priority low, then the cost.
-    for limits in (left, dict.fromkeys(left, len(items))) if left and not appraiser.strict else (left,):
+    unlimited = [dict.fromkeys(left, len(items))] if left and not appraiser.strict else []
+    for limits in left, *unlimited:
         for end in ends:
             if chosen := cheapest_cover(items[:end], needed, limits, steps):
                 return [priced[each][0] for each in chosen]

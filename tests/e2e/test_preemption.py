@@ -151,7 +151,8 @@ def test_nobody_else_is_evicted_while_the_extender_has_yet_to_see_the_victim_go(
     flowing.clear()
     cluster.delete_pod("victim")
     wait_until(lambda: extender.metric(CANDIDATES, outcome="deferred") or evicted(cluster), "a second preempt call")
-    flowing.set()
+    assert not evicted(cluster)
 
+    flowing.set()
     assert cluster.wait_bound("urgent") == "a"
     assert not evicted(cluster)

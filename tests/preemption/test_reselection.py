@@ -193,6 +193,17 @@ def test_no_other_set_on_the_node_is_cheaper():
     assert reselected > 50
 
 
+def test_the_search_is_exact_when_many_costs_are_negative():
+    for seed in range(500):
+        dice = random.Random(seed)
+        items = [Item(dice.randint(-9, 9), (dice.randint(0, 5), dice.randint(0, 5))) for _ in range(7)]
+        lacking = dice.randint(1, 12), dice.randint(1, 12)
+        covers = minimal_covers([item.frees for item in items], lacking)
+        costs = {frozenset(each): sum(items[i].cost for i in each) for each in covers}
+        chosen = cheapest_cover(items, lacking, {}, steps=10_000)
+        assert (chosen and costs[frozenset(chosen)]) == min(costs.values(), default=None), seed
+
+
 def test_a_search_that_is_cut_short_still_gives_a_set_with_no_needless_member():
     dice = random.Random(1)
     frees = [(dice.randint(1, 99), dice.randint(1, 99)) for _ in range(500)]
