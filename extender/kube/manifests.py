@@ -8,8 +8,8 @@ import orjson
 from extender.kube.objects import PriorityClass
 from extender.kube.pod import SYSTEM_CRITICAL, Pod, parse_pod
 
-_DIRECT_OWNERS = {"Deployment": "ReplicaSet", "CronJob": "Job", "PodTemplate": None}
-_SYSTEM_CLASSES = {"system-cluster-critical": SYSTEM_CRITICAL, "system-node-critical": SYSTEM_CRITICAL + 1000}
+DIRECT_OWNERS = {"Deployment": "ReplicaSet", "CronJob": "Job"}
+SYSTEM_CLASSES = {"system-cluster-critical": SYSTEM_CRITICAL, "system-node-critical": SYSTEM_CRITICAL + 1000}
 _LOST_NODE = ("not-ready", "unreachable")
 _DAEMON_IGNORES = ("disk-pressure", "memory-pressure", "pid-pressure", "unschedulable")
 
@@ -46,7 +46,7 @@ def _pod_in(manifest: dict[str, Any]) -> dict[str, Any]:
         return manifest
     kind, meta = manifest.get("kind", ""), manifest.get("metadata") or {}
     own = _identity(meta)
-    if owner := _DIRECT_OWNERS.get(kind, kind):
+    if (owner := DIRECT_OWNERS.get(kind, kind)) and kind != "PodTemplate":
         uid = meta.get("uid", "") if owner == kind else ""
         own["ownerReferences"] = [{"kind": owner, "name": own["name"], "uid": uid, "controller": True}]
     pod = {"metadata": (template.get("metadata") or {}) | own, "spec": template["spec"]}
@@ -92,7 +92,7 @@ def _apply_defaults(pod: dict[str, Any], priority_classes: Mapping[str, Priority
         if defaults and not spec.get("priorityClassName"):
             spec["priorityClassName"] = defaults[0][1]
         name = spec.get("priorityClassName")
-        spec["priority"] = priority_classes[name].value if name in priority_classes else _SYSTEM_CLASSES.get(name, 0)
+        spec["priority"] = priority_classes[name].value if name in priority_classes else SYSTEM_CLASSES.get(name, 0)
 
 
 def _identity(meta: dict[str, Any]) -> dict[str, Any]:

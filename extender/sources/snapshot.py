@@ -14,7 +14,7 @@ from extender.kube.pod import Pod, parse_pod
 from extender.pacing import paced
 from extender.sources.base import Source
 from extender.sources.dumps import Entry, as_meant, read_entries
-from extender.sources.kinds import KINDS
+from extender.sources.kinds import KINDS, Key
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +22,7 @@ EXAMPLE_CLUSTER = Path(__file__).parents[1] / "example" / "cluster.yaml"
 EXAMPLE_POLICY = EXAMPLE_CLUSTER.with_name("policy.yaml")
 
 
-def load_snapshot(cluster: Cluster, paths: Sequence[Path]) -> Iterator[Entry]:
+def load_snapshot(cluster: Cluster, paths: Sequence[Path]) -> Iterator[tuple[Entry, Key]]:
     """A step for each object, once it is in the cluster. One that cannot be read is logged and left out."""
     for path in paths:
         loaded, skipped = 0, []
@@ -30,13 +30,12 @@ def load_snapshot(cluster: Cluster, paths: Sequence[Path]) -> Iterator[Entry]:
             try:
                 if not entry.kind:
                     raise ValueError("not a Kubernetes object: it has no kind")
-                if entry.kind in KINDS:
-                    entry = _put(cluster, entry)
+                step = _put(cluster, entry) if entry.kind in KINDS else (entry, ("", ""))
                 loaded += 1
             except UNREADABLE as error:
                 skipped.append(f"{entry.where}: {describe(error)}")
             else:
-                yield entry
+                yield step
         if skipped and not loaded:
             raise ExtenderError(skipped[0])
         for cause in skipped[:20]:
@@ -45,13 +44,12 @@ def load_snapshot(cluster: Cluster, paths: Sequence[Path]) -> Iterator[Entry]:
             log.warning("more objects left out of the snapshot", extra={"file": str(path), "count": len(skipped) - 20})
 
 
-def _put(cluster: Cluster, entry: Entry) -> Entry:
+def _put(cluster: Cluster, entry: Entry) -> tuple[Entry, Key]:
     try:
-        KINDS[entry.kind].put(cluster, entry.raw)
+        return entry, KINDS[entry.kind].put(cluster, entry.raw)
     except UNREADABLE:
         entry = as_meant(entry)
-        KINDS[entry.kind].put(cluster, entry.raw)
-    return entry
+        return entry, KINDS[entry.kind].put(cluster, entry.raw)
 
 
 class Snapshot(Source):
@@ -60,9 +58,17 @@ class Snapshot(Source):
     def __init__(self, cluster: Cluster, paths: Sequence[Path]) -> None:
         super().__init__(cluster)
         self._paths = paths
+        self._piped: dict[Path, list[Entry]] = {path: [] for path in paths if not path.is_file()}  # Readable once.
 
     async def run(self) -> None:
-        await paced(load_snapshot(self.cluster, self._paths))
+        def steps() -> Iterator[None]:
+            for path in self._paths:
+                for entry, _ in load_snapshot(self.cluster, [path]):
+                    if path in self._piped:
+                        self._piped[path].append(entry)
+                    yield
+
+        await paced(steps())
         self.synced.set()
 
     def last_contact(self) -> Mapping[str, float]:
@@ -98,7 +104,7 @@ class Snapshot(Source):
     def _bound_in_files(self) -> Iterator[Pod]:
         """The cache keeps only part of these."""
         for path in self._paths:
-            for entry in read_entries(path):
+            for entry in self._piped[path] if path in self._piped else read_entries(path):
                 if (pod := _pod(entry)) and pod.node_name:
                     yield pod
 

@@ -12,13 +12,13 @@ from extender.engine.explain import Failures
 from extender.engine.filtering import judge
 from extender.engine.scoring import Scores
 from extender.kube.manifests import pod_from_manifest
-from extender.kube.meta import identify
 from extender.kube.pod import Pod, parse_pod
 from extender.policy.load import listed_rules
 from extender.policy.schema import Policy
 from extender.rules.base import Filter
 from extender.rules.match import PodMatch
 from extender.sources.dumps import Entry
+from extender.sources.kinds import Key
 from extender.text import count, some
 from extender.tools import offline
 from extender.tools.unmatched import Findings, Inventory
@@ -99,13 +99,12 @@ class Survey:
                 return [rule]
         return []
 
-    def _sample(self, entries: Iterable[Entry]) -> list[Pod]:
+    def _sample(self, entries: Iterable[tuple[Entry, Key]]) -> list[Pod]:
         """Whole, where the cluster keeps only part of a bound pod, and as if it had just been created."""
         pods: dict[tuple[str, str], Pod] = {}
-        for entry in entries:
+        for entry, key in entries:
             if entry.kind == "Pod" and len(pods) < MAX_WORKLOADS:
-                meta = identify(entry.raw).metadata
-                known = self._cluster.pod(meta.namespace or "default", meta.name)
+                known = self._cluster.pod(*key)
                 # No scheduler places a static pod.
                 if known and known.owner_kind != "Node" and _workload(known) not in pods:
                     pods[_workload(known)] = replace(parse_pod(entry.raw), uid=known.uid, created=None)

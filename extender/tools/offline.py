@@ -9,6 +9,7 @@ from extender.kube.fields import Projection
 from extender.pacing import at_once
 from extender.policy.schema import Policy
 from extender.sources.dumps import Entry
+from extender.sources.kinds import Key
 from extender.sources.snapshot import load_snapshot
 
 _GET_SNAPSHOT = "kubectl get nodes,pods,namespaces,pdb,priorityclasses -A -o json"
@@ -21,7 +22,7 @@ def prepare(cluster: Cluster, *policies: Policy) -> None:
         at_once(cluster.prepare(policy.features, policy.counts))
 
 
-def load(cluster: Cluster, snapshots: Sequence[Path]) -> Iterator[Entry]:
+def load(cluster: Cluster, snapshots: Sequence[Path]) -> Iterator[tuple[Entry, Key]]:
     yield from load_snapshot(cluster, snapshots)
     require_nodes(cluster, snapshots)
 

@@ -5,6 +5,7 @@ from fnmatch import fnmatchcase
 
 from extender.cluster.state import Cluster
 from extender.kube.labels import Labels, Selector
+from extender.kube.manifests import SYSTEM_CLASSES
 from extender.policy.load import listed_rules
 from extender.policy.problems import Location
 from extender.policy.schema import Policy
@@ -36,7 +37,7 @@ class Inventory:
         # The pods of a workload share one map of labels.
         self._pod_labels = list({(pod.namespace, id(pod.labels)): (pod.namespace, pod.labels) for pod in pods}.values())
         self._schedulers = {"default-scheduler", *(pod.scheduler_name for pod in pods)}
-        self._priority_classes = {"system-cluster-critical", "system-node-critical", *cluster.priority_classes}
+        self._priority_classes = {*SYSTEM_CLASSES, *cluster.priority_classes}
         self._priority_classes.update(pod.priority_class for pod in pods)
 
     def unmatched(self, policy: Policy) -> Findings:

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 
 from tests.builders import namespace, node, pod
@@ -37,6 +40,15 @@ def test_every_file_is_judged_and_the_worst_sets_the_status(run, write):
     result = run("check gone.yaml bad.yaml")
     assert (result.exit_code, result.stderr) == (2, "error: cannot read gone.yaml: No such file or directory\n")
     assert "bad.yaml: invalid, 1 mistake" in result.stdout
+
+
+def test_serve_gives_the_same_messages(run, write):
+    write("bad.yaml", {"mode": "audit", "filter": []})
+    *mistakes, _ = run("check bad.yaml").stdout.splitlines()
+    command = [sys.executable, "-m", "extender", "serve", "--example", "--policy", "bad.yaml"]
+    served = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert (served.returncode, len(mistakes)) == (2, 2)
+    assert all(line in served.stderr for line in mistakes)
 
 
 def test_no_file_is_not_a_pass(run):

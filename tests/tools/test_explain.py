@@ -180,9 +180,14 @@ def test_a_server_gives_the_same_answers_and_counts_nothing(run, write, tmp_path
         assert "Connection refused" in run(f"explain a/b --server {server.url}").stderr
 
 
-def test_a_manifest_can_be_piped_in():
-    command = [sys.executable, "-m", "extender", "explain", "--example", "-f", "-"]
-    done = subprocess.run(command, input=json.dumps(workload("Job")), capture_output=True, text=True, check=True)
+@pytest.mark.parametrize(
+    ("flags", "piped"),
+    [("--example -f -", workload("Job")), ("app --snapshot /dev/stdin", [node("a"), pod("app", node="a")])],
+    ids=["a manifest", "a snapshot"],
+)
+def test_files_can_be_piped_in(flags, piped):
+    command = [sys.executable, "-m", "extender", "explain", *flags.split()]
+    done = subprocess.run(command, input=json.dumps(piped), capture_output=True, text=True, check=True)
     assert done.stdout.startswith("default/app fits")
 
 
@@ -210,7 +215,7 @@ def test_on_a_live_cluster_it_changes_nothing_and_a_manifest_is_the_pod_that_it_
     foreseen = json.loads(run(f"explain {flags} -f", write("web.yaml", template)).stdout)
     assert run(f"explain web {flags}").stderr == "error: there is no pod default/web\n"
     cluster.create(template)
-    before = cluster.pod(template)
+    before = cluster.pod("web")
     assert json.loads(run(f"explain web {flags}").stdout) == foreseen
     assert (foreseen["fits"], foreseen["nodes"]["lost"]["scores"]) == (["lost"], {"CEL": 7})
-    assert (cluster.pod(template), cluster.events(template)) == (before, [])
+    assert (cluster.pod("web"), cluster.events("web")) == (before, [])

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
 
 from extender.kube.labels import check_key
+from extender.kube.manifests import DIRECT_OWNERS
 from extender.kube.quantity import parse_quantity, scheduler_units
 from extender.kube.taints import parse_taint_pattern
 from extender.rules.model import (
@@ -23,7 +24,6 @@ from extender.rules.model import (
 from extender.yamlfile import as_manifest
 
 _DEFAULT_NODE = {"cpu": "8", "memory": "32Gi", "pods": "110"}
-_INDIRECT_OWNERS = {"Deployment": "ReplicaSet", "CronJob": "Job"}
 _STATUSES = ("True", "False", "Unknown")
 
 
@@ -61,6 +61,7 @@ def _stamp(seconds: float) -> str:
 
 
 Name = Annotated[str, Field(pattern=DNS_SUBDOMAIN, max_length=253)]
+File = Annotated[str, Field(pattern=r"^[^\x00]+$")]
 Labels = dict[LabelKey, LabelValue]
 Resources = dict[LabelKey, Annotated[str, AfterValidator(_quantity)]]
 RuleNames = Annotated[
@@ -155,7 +156,7 @@ class _Pod(Model):
         metadata |= {"labels": self.labels, "annotations": self.annotations}
         if self.owner:
             kind, _, owner = self.owner.partition("/")
-            reference = {"kind": _INDIRECT_OWNERS.get(kind, kind), "name": owner or "owner", "controller": True}
+            reference = {"kind": DIRECT_OWNERS.get(kind, kind), "name": owner or "owner", "controller": True}
             metadata["ownerReferences"] = [reference]
         spec = {"containers": [_CONTAINER], **self._short_spec(), **self.spec}
         return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
@@ -191,7 +192,7 @@ class NewPod(_Pod):
     """The pod to place."""
 
     name: Name = "pod"
-    file: str | None = None
+    file: File | None = None
     """Instead of the other keys: a Pod, or anything with a pod template, relative to this file."""
     waited: Duration = 0
     """How long it has been waiting for a node."""
@@ -249,9 +250,9 @@ class PolicyTest(Given):
 
     api_version: Literal["scheduler-extender/v1"]
     kind: Literal["PolicyTest"]
-    policy: str
+    policy: File
     """The policy's file, relative to this one."""
-    snapshots: list[str] = []
+    snapshots: list[File] = []
     """Files of Kubernetes objects to start from, relative to this one."""
     tests: Annotated[list[Case], Field(min_length=1)]
 

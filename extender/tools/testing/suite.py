@@ -14,7 +14,7 @@ from extender.cluster.readings import Reading
 from extender.cluster.state import Cluster
 from extender.engine.core import Engine
 from extender.errors import ExtenderError, read_file
-from extender.kube.manifests import pod_from_manifest
+from extender.kube.manifests import SYSTEM_CLASSES, pod_from_manifest
 from extender.kube.meta import UNREADABLE, describe
 from extender.kube.node import parse_node
 from extender.kube.objects import Budget, parse_namespace
@@ -31,7 +31,6 @@ from extender.yamlfile import FileError
 
 # The clock stands still, so that a test gives the same result on any day. A snapshot's pods are long past starting.
 NOW = 4_102_444_800.0
-_SYSTEM_CLASSES = ("system-cluster-critical", "system-node-critical")
 
 
 class Setting(NamedTuple):
@@ -130,7 +129,7 @@ class Suite:
     def _pod(self, manifest: dict[str, Any], location: Location, cluster: Cluster) -> Pod | None:
         name = manifest["spec"].get("priorityClassName")
         if isinstance(name, str) and "priority" not in manifest["spec"]:
-            known = [*_SYSTEM_CLASSES, *cluster.priority_classes]
+            known = [*SYSTEM_CLASSES, *cluster.priority_classes]
             self._require((*location, "priorityClassName"), name, known, "priority given, and no PriorityClass")
         try:
             return pod_from_manifest(orjson.dumps(manifest), cluster.priority_classes)
