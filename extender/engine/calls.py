@@ -40,25 +40,8 @@ class Binding(NamedTuple):
     node: str
 
 
-class _Metadata(Struct, gc=False):
-    name: Annotated[str, msgspec.Meta(min_length=1)]
-
-
-class _Node(Struct, gc=False):
-    metadata: _Metadata
-
-
 class _NodeList(Struct):
-    items: Annotated[list[_Node], msgspec.Meta(max_length=MAX_NODES)] | None = None
-
-
-class _RawNodeList(Struct):
-    items: list[Raw] | None = None
-
-
-class _RawNodes(Struct):
-    nodes: _RawNodeList | None = field(default=None, name="Nodes")
-    old_nodes: _RawNodeList | None = field(default=None, name="nodes")
+    items: Annotated[list[Raw], msgspec.Meta(max_length=MAX_NODES)] | None = None
 
 
 class _Args(Struct, rename="pascal"):
@@ -154,10 +137,8 @@ def _with_any_nodes(body: bytes, cluster: Cluster) -> NodesCall:
         names = args.old_node_names if args.node_names == NULL else args.node_names
         nodes = args.nodes or args.old_nodes
         if nodes and (nodes.items or names == NULL):
-            whole = msgspec.json.decode(body, type=_RawNodes)
-            copies = (whole.nodes or whole.old_nodes or _RawNodeList()).items or []
-            offer = Offer.of_nodes(cluster, [node.metadata.name for node in nodes.items or ()], copies)
-            return NodesCall(pod, offer, copies)
+            copies = nodes.items or []
+            return NodesCall(pod, Offer.of_nodes(cluster, copies), copies)
     if names == NULL:
         raise InvalidCall("the call has neither Nodes nor NodeNames")
     if len(names) > 256 * MAX_NODES or bytes(names).count(b'"') > 2 * MAX_NODES:

@@ -1,5 +1,6 @@
 """The nodes of one call."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,10 +10,11 @@ from extender.cluster.columns import Array
 from extender.cluster.state import Cluster
 from extender.cluster.table import NodeTable
 from extender.cluster.view import View
-from extender.kube.meta import UNREADABLE
+from extender.kube.meta import UNREADABLE, identify
 from extender.kube.node import parse_node
 
 NOT_YET_KNOWN = "node(s) were not yet known to the extender"
+_FIRST_NAME = re.compile(rb'"name": ?"([!#-~]+)"')
 
 
 class Offer:
@@ -34,15 +36,9 @@ class Offer:
         return offer
 
     @classmethod
-    def of_nodes(cls, cluster: Cluster, names: Sequence[str], nodes: Sequence[Raw]) -> "Offer":
+    def of_nodes(cls, cluster: Cluster, nodes: Sequence[Raw]) -> "Offer":
         """These copies are judged in place of the cache's. Only a node whose bytes are new is parsed."""
-        for name, raw in zip(names, nodes, strict=True):
-            guest = cluster.guests.get(name)
-            if guest is None or Raw(guest.raw) != raw:
-                try:
-                    cluster.set_guest(parse_node(raw))
-                except UNREADABLE:
-                    cluster.remove_guest(name)
+        names = [_seen_before(cluster.guests, raw) or _take_in(cluster, raw) for raw in nodes]
         cluster.trim_guests(names)
         offer = cls.of_names(cluster, names, cluster.guests)
         offer.unknown_reason = "node(s) could not be read by the extender"
@@ -63,3 +59,22 @@ class Offer:
         everywhere = np.full(len(self._known), unknown, values.dtype)
         everywhere[self._known] = values
         return everywhere
+
+
+def _seen_before(guests: NodeTable, raw: Raw) -> str | None:
+    """The node's name. The first one in its JSON is only a guess, which equal bytes then prove."""
+    guess = _FIRST_NAME.search(memoryview(raw))
+    guest = guests.get(guess[1].decode()) if guess else None
+    return guest.name if guest and Raw(guest.raw) == raw else None
+
+
+def _take_in(cluster: Cluster, raw: Raw) -> str:
+    if not (name := identify(raw).metadata.name):
+        raise ValueError("a node has no metadata.name")
+    guest = cluster.guests.get(name)
+    if guest is None or Raw(guest.raw) != raw:
+        try:
+            cluster.set_guest(parse_node(raw))
+        except UNREADABLE:
+            cluster.remove_guest(name)
+    return name

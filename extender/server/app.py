@@ -1,5 +1,6 @@
 """The routes. A handler decodes, calls the engine and encodes."""
 
+import io
 import logging
 from collections.abc import Awaitable, Callable
 from time import perf_counter
@@ -14,12 +15,14 @@ from extender.engine.calls import InvalidCall, NodesCall
 from extender.errors import ExtenderError
 from extender.server import replies
 from extender.server.metrics import registry
+from extender.server.replies import Reply
 from extender.server.service import Service
 from extender.sources.base import SourceError
 
 log = logging.getLogger(__name__)
 
 MAX_BODY = 256 << 20  # 5,000 full nodes take 30 to 100 MB.
+_PIECES_PER_WRITE = 64
 _JSON = {"Content-Type": "application/json"}
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
@@ -73,7 +76,7 @@ class _Routes:
     def __init__(self, service: Service) -> None:
         self._service, self._engine, self._source = service, service.engine, service.source
 
-    def verb(self, name: str, decide: Callable[[bytes], Awaitable[bytes]], give_up: Callable[[str], bytes]) -> Handler:
+    def verb(self, name: str, decide: Callable[[bytes], Awaitable[Reply]], give_up: Callable[[str], bytes]) -> Handler:
         service = self._service
 
         async def handle(request: web.Request) -> web.StreamResponse:
@@ -91,21 +94,24 @@ class _Routes:
             except Exception as error:
                 log.exception("internal error", extra={"verb": name})
                 result, reply = "error", give_up(f"internal error in the extender: {type(error).__name__}")
-            response = web.Response(body=reply, status=status, headers=_JSON)
+            response = _response(status, reply)
             try:
                 await response.prepare(request)
+                if isinstance(reply, list):
+                    for start in range(0, len(reply), _PIECES_PER_WRITE):
+                        await response.write(b"".join(reply[start : start + _PIECES_PER_WRITE]))
                 await response.write_eof()
             except ConnectionError:
                 result = "error" if status == 200 else result
             seconds = perf_counter() - started
             service.durations[name, result].observe(seconds)
             if service.recorder and status == 200:
-                service.recorder.add(name, body, reply, seconds)
+                service.recorder.add(name, body, b"".join(reply) if isinstance(reply, list) else reply, seconds)
             return response
 
         return handle
 
-    async def filter(self, body: bytes) -> bytes:
+    async def filter(self, body: bytes) -> Reply:
         call = self._nodes_call(body)
         return replies.filtered(call, self._engine.filter(call.pod, call.offer))
 
@@ -153,17 +159,24 @@ class _Routes:
 
 
 async def _read(request: web.Request) -> bytes:
-    chunks: list[bytes] = []
-    size = 0
+    content, body = request.content, io.BytesIO()  # It grows in place, where a join would need twice the memory.
     try:
-        while max(size, request.content_length or 0) <= MAX_BODY:
-            if request.content.at_eof():
-                return b"".join(chunks)
-            chunks.append(await request.content.readany())
-            size += len(chunks[-1])
+        while max(body.tell(), request.content_length or 0) <= MAX_BODY:
+            if content.at_eof():
+                return body.getvalue()
+            chunk = await content.readany()
+            if content.at_eof() and not body.tell():
+                return chunk
+            body.write(chunk)
     except (ConnectionError, HttpProcessingError, web.RequestPayloadError) as error:
         raise InvalidCall(f"cannot read the body: {error}") from None
     raise TooLarge(f"the body is larger than {MAX_BODY >> 20} MiB")
+
+
+def _response(status: int, reply: Reply) -> web.StreamResponse:
+    if isinstance(reply, bytes):
+        return web.Response(body=reply, status=status, headers=_JSON)
+    return web.StreamResponse(status=status, headers=_JSON | {"Content-Length": str(sum(map(len, reply)))})
 
 
 def _status(error: InvalidCall) -> int:

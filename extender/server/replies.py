@@ -14,6 +14,8 @@ from extender.engine.offer import Offer
 from extender.engine.preemption import Preemption
 from extender.engine.scoring import MAX_SCORE
 
+Reply = bytes | list[bytes | memoryview]  # In pieces where it can be 100 MB.
+
 _SCORE_AND_NEXT_HOST = np.array([f'","Score":{score}}},{{"Host":"' for score in range(MAX_SCORE + 1)], object)
 
 
@@ -22,7 +24,7 @@ def error(cause: str) -> bytes:
     return orjson.dumps({"Error": cause.encode(errors="replace").decode().replace("%", " percent ")})
 
 
-def filtered(call: NodesCall, verdict: Verdict) -> bytes:
+def filtered(call: NodesCall, verdict: Verdict) -> Reply:
     offer = call.offer
     failed: dict[bool, list[str]] = {True: [], False: []}  # By whether evictions could help.
     for refusal in verdict.enforced:
@@ -35,10 +37,10 @@ def filtered(call: NodesCall, verdict: Verdict) -> bytes:
         names = '","'.join(offer.view.names(verdict.passing))
         quote = '"' if names else ""
         return f'{head},"Error":"","Nodes":null,"NodeNames":[{quote}{names}{quote}]}}'.encode()
-    # The scheduler goes on with these copies, so they go back whole. One join, since they can be 100 MB.
+    # The scheduler goes on with these copies, so they go back whole.
     passing = compress(call.nodes, offer.spread(verdict.passing, False).tobytes())
-    parts = [part for raw in passing for part in (b",", memoryview(raw))][1:]
-    return b"".join([head.encode(), b',"Error":"","NodeNames":null,"Nodes":{"metadata":{},"items":[', *parts, b"]}}"])
+    parts: list[bytes | memoryview] = [part for raw in passing for part in (b",", memoryview(raw))][1:]
+    return [head.encode(), b',"Error":"","NodeNames":null,"Nodes":{"metadata":{},"items":[', *parts, b"]}}"]
 
 
 def _members(names: list[str], reason: str) -> str:

@@ -76,7 +76,7 @@ async def extender(start):
         ("filter", '{"Pod":{},"NodeNames":["a",1,"b"]}', "NodeNames: Expected `str`"),
         ("filter", '{"Pod":{},"NodeNames":["a" "b"]}', "malformed"),
         ("filter", '{"Pod":{,"NodeNames":["a"]}', "malformed"),
-        ("filter", '{"Pod":{},"Nodes":{"items":[{"metadata":{}}]}}', "field `name`"),
+        ("filter", '{"Pod":{},"Nodes":{"items":[{"metadata":{}}]}}', "no metadata.name"),
         ("prioritize", json.dumps({"Pod": pod("p", cpu="1e9999"), "NodeNames": []}), "1e9999"),
         ("prioritize", '{"Pod":' + "[" * 200_000, "nested too deeply"),
         ("prioritize", json.dumps({"Pod": {"x": "x" * 9_000_000}, "NodeNames": ["a"]}), "larger than 8 MiB"),
