@@ -55,5 +55,5 @@ def command(
 
 
 def _print_example_call(url: str) -> None:
-    call = {"Pod": {"metadata": {"name": "web", "namespace": "shop"}}, "NodeNames": ["general-1", "gpu-1", "new-1"]}
+    call = {"Pod": {"metadata": {"name": "web", "namespace": "shop"}}, "NodeNames": ["general-1", "new-1"]}
     click.echo(f"\nAsk it where a pod may go:\n\n  curl -s {url}/filter -d '{json.dumps(call)}'\n")

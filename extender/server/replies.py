@@ -32,15 +32,16 @@ def filtered(call: NodesCall, verdict: Verdict) -> Reply:
             failed[refusal.rule.resolvable].append(_members(offer.view.names(nodes), reason))
     if offer.unknown:
         failed[False].append(_members(_escaped(offer.unknown), offer.unknown_reason))
-    head = f'{{"FailedNodes":{{{",".join(failed[True])}}},"FailedAndUnresolvableNodes":{{{",".join(failed[False])}}}'
+    resolvable, unresolvable = ",".join(failed[True]), ",".join(failed[False])
+    tail = f'"FailedNodes":{{{resolvable}}},"FailedAndUnresolvableNodes":{{{unresolvable}}},"Error":""}}'
     if call.nodes is None:
         names = '","'.join(offer.view.names(verdict.passing))
         quote = '"' if names else ""
-        return f'{head},"Error":"","Nodes":null,"NodeNames":[{quote}{names}{quote}]}}'.encode()
+        return f'{{"NodeNames":[{quote}{names}{quote}],"Nodes":null,{tail}'.encode()
     # The scheduler goes on with these copies, so they go back whole.
     passing = compress(call.nodes, offer.spread(verdict.passing, False).tobytes())
     parts: list[bytes | memoryview] = [part for raw in passing for part in (b",", memoryview(raw))][1:]
-    return [head.encode(), b',"Error":"","NodeNames":null,"Nodes":{"metadata":{},"items":[', *parts, b"]}}"]
+    return [b'{"NodeNames":null,"Nodes":{"metadata":{},"items":[', *parts, b"]},", tail.encode()]
 
 
 def _members(names: list[str], reason: str) -> str:

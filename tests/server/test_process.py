@@ -1,8 +1,8 @@
-import json
 import re
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -16,13 +16,12 @@ def run(*command, **options):
     return subprocess.run(command, capture_output=True, text=True, timeout=60, **options)
 
 
-def test_the_example_prints_a_call_that_works(tmp_path):
+def test_the_example_prints_the_call_in_the_readme_and_gives_its_reply(tmp_path):
     with Process("extender", [*SERVE, "--example", "--listen=127.0.0.1:0"], tmp_path / "log") as process:
         process.wait_until(lambda: "curl" in process.output())
         url, body = re.search(r"curl -s (\S+) -d '(.*)'", process.output()).groups()
-        reply = json.loads(fetch(url, body.encode())[1])
-    assert reply["NodeNames"] == ["general-1"]
-    assert reply["FailedAndUnresolvableNodes"].keys() == {"gpu-1", "new-1"}
+        reply = fetch(url, body.encode())[1]
+    assert f"/filter -d '{body}'\n{reply}\n" in (Path(__file__).parents[2] / "README.md").read_text()
 
 
 def test_a_background_task_that_dies_takes_the_process_down():
