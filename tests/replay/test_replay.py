@@ -35,6 +35,10 @@ class Handler(BaseHTTPRequestHandler):
         if reply is None:
             self.close_connection = True
             return
+        if isinstance(reply, tuple):  # As it is to go on the wire, and whether to hang up after it.
+            self.wfile.write(reply[0])
+            self.close_connection = reply[1]
+            return
         self.send_response(200)
         self.send_header("Content-Length", str(len(reply)))
         self.end_headers()
@@ -160,6 +164,25 @@ def test_errors_fail_the_run_and_print_as_plain_text(serve, filters):
     assert "4 calls" in result.stdout
     assert "1 x filter: Error: [red]no\\x1b[2J (first at line 2)" in result.stdout
     assert "1 x filter: the connection was closed before the whole reply came (first at line 3)" in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("wire", "hang_up", "cause"),
+    [
+        (b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\n{\r\n1\r\n}\r\n0\r\n\r\n", False, None),
+        (b"HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: 2\r\n\r\n{}", True, None),
+        (b"HTTP/1.0 200 OK\r\n\r\n{}", True, None),
+        (b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n{}", False, None),
+        (b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\n{}", True, "the connection was closed before"),
+        (b"hello\r\n\r\n", True, "the reply is not HTTP"),
+    ],
+    ids=["chunked", "closing", "until the end", "after a 100", "cut off", "not HTTP"],
+)
+def test_however_one_reply_comes_the_next_call_goes_on(serve, filters, wire, hang_up, cause):
+    server = serve(lambda path, number: (wire, hang_up) if number == 2 else b"{}")
+    result = json.loads(replay(filters(4), server.url, "-o", "json").stdout)
+    assert (result["calls"], result["errors"], len(server.calls)) == (4, bool(cause), 4)
+    assert all(cause in each for each in result["errorCauses"])
 
 
 def test_a_call_that_hangs_is_an_error(serve, filters):
