@@ -11,7 +11,7 @@ from extender.cluster.columns import RuleError
 from extender.kube.fields import Path
 from extender.kube.objects import Namespace
 from extender.kube.pod import Pod
-from extender.rules.model import Glob, Model, Selector, Text, glob_matcher, suggestion
+from extender.rules.model import Glob, Model, Selector, glob_matcher, suggestion
 from extender.rules.programs import PodCondition, evaluate
 
 _Test = Callable[[Pod, Namespace], object]
@@ -47,7 +47,7 @@ class PodMatch(Model):
     namespaces: list[Glob] | None = None
     namespace_selector: Selector | None = None
     pod_selector: Selector | None = None
-    annotations: dict[str, Text] | None = None
+    annotations: dict[str, str] | None = None
     scheduler_names: list[str] | None = None
     priority_classes: list[str] | None = None
     owner_kinds: list[Annotated[str, AfterValidator(_check_owner_kind)]] | None = None

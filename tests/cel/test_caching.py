@@ -122,7 +122,7 @@ def test_filters_agree_under_random_changes(source, nodes, steps):
         offered, offer = {name: changes.nodes[name] for name in names}, world.offer(names)
         if changes.random.random() < 0.2:  # Whole nodes, whose copies win over the cache's for this call alone.
             offered |= {name: changes.node(name) for name in names[:2]}
-            offer = Offer.of_nodes(world.cluster, list(offered), [Raw(orjson.dumps(each)) for each in offered.values()])
+            offer = Offer.of_nodes(world.cluster, [Raw(orjson.dumps(each)) for each in offered.values()])
         expected = changes.expected(source, asking, offered)
         assert filtered(world, asking, offer) == expected
         seen.update(expected.values())

@@ -92,13 +92,12 @@ def test_tenant_pools(cluster, start):
     tenants = ("payments", "research")
     cluster.create(node("shared"), *(node(t, labels={"node-restriction.kubernetes.io/pool": t}) for t in tenants))
     cluster.create(*(namespace(f"{tenant}-prod", labels={"tenant": tenant}) for tenant in tenants))
-    start("tenant-pools")
+    extender = start("tenant-pools")
 
     for tenant in tenants:
         assert placed(cluster, tenant, 4, namespace=f"{tenant}-prod") == {tenant: 4}
     assert placed(cluster, "other", 4, **ANY_TAINT) == {"shared": 4}
-    cluster.create(pod("posing", owner="DaemonSet/made-up", nodeSelector={"kubernetes.io/hostname": "payments"}))
-    cluster.wait_refused("posing", "reserved for other pods")
+    assert extender.fits(pod("posing", owner="DaemonSet/made-up"), ["shared", *tenants]) == {"shared"}
 
 
 def test_gpu_packing(cluster, start):

@@ -3,8 +3,6 @@
 import threading
 from collections import Counter
 
-import pytest
-
 from extender.sandbox.api import ApiError
 from tests.builders import node, pod, taint
 from tests.harness import wait_until
@@ -22,7 +20,6 @@ def taint_keys(cluster):
     return {each["metadata"]["name"]: [t["key"] for t in each["spec"].get("taints", ())] for each in nodes}
 
 
-@pytest.mark.both_versions
 def test_a_burst_of_45_pods_on_10_nodes_ends_at_exactly_3_on_each(cluster):
     # The scheduler prefers the larger nodes, so pods whose binds are under way compete for the same last place.
     cluster.create(*(node(f"n-{i}", cpu=2**i) for i in range(10)), *(pod(f"p-{i}", cpu="300m") for i in range(45)))

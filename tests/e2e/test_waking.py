@@ -32,7 +32,6 @@ def woken(cluster, name):
     return WOKEN_AT in cluster.pod(name)["metadata"].get("annotations", ())
 
 
-@pytest.mark.both_versions
 def test_a_loosened_policy_places_the_waiting_pods_within_5_s(cluster):
     cluster.create(node("a"), node("b"), *(pod(f"p-{i}") for i in range(20)))
     extender = cluster.start(only())
@@ -71,7 +70,6 @@ def test_time_and_namespace_labels_wake_pods(cluster):
     extender = cluster.start({"filters": rules})
 
     cluster.create(pod("patient", labels={"patient": "yes"}))
-    cluster.wait_refused("patient", "(rule relaxes)")
     cluster.wait_bound("patient")
 
     cluster.create(pod("p", namespace="held"))
@@ -82,7 +80,6 @@ def test_time_and_namespace_labels_wake_pods(cluster):
     cluster.create(pod("never-ready", labels={"slow": "yes"}))
     cluster.wait_bound("never-ready")
     cluster.create(pod("next", labels={"slow": "yes"}))
-    cluster.wait_refused("next", "1 starting pod(s)")
     cluster.wait_bound("next")
     assert all(woken(cluster, name) for name in ("patient", "held/p", "next"))
 

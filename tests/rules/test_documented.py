@@ -23,13 +23,14 @@ SECTIONS = {field.alias for field in Policy.model_fields.values()} - {"apiVersio
 
 
 def shown():
-    """YAML blocks that have a policy's sections, or that say they are one."""
+    """YAML blocks that have a policy's sections, or that say they are one. typo.yaml is there to show errors."""
     for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]:
         text = page.read_text()
         for block in re.finditer(r"^ *```ya?ml\n(.*?)^ *```", text, re.DOTALL | re.MULTILINE):
             source = textwrap.dedent(block[1])
             keys = set(re.findall(r"^(\w+):", source, re.MULTILINE))
-            if re.search(r"^kind: Policy$", source, re.MULTILINE) or (keys & SECTIONS and "kind" not in keys):
+            is_policy = re.search(r"^kind: Policy$", source, re.MULTILINE) or (keys & SECTIONS and "kind" not in keys)
+            if is_policy and not source.startswith("# typo.yaml"):
                 yield pytest.param(source, id=f"{page.name}:{text.count(chr(10), 0, block.start()) + 1}")
 
 

@@ -14,6 +14,12 @@ from tests.rules.patches import Patches
 OPEN = {"name": "open", "type": "NodeSelector", "nodeSelector": "open"}
 
 
+@pytest.fixture(autouse=True)
+def unhurried(monkeypatch):
+    """Or a busy machine would spread one round's pods over several."""
+    monkeypatch.setattr("extender.sources.waker._ROUND_WORK", 60)
+
+
 def opened(name, **fields):
     return node(name, labels={"open": "yes"}, **fields)
 
@@ -137,8 +143,8 @@ async def test_a_round_wakes_a_bounded_number_and_higher_priorities_first():
     scene = Scene()
     scene.refuse(*(pod(f"{i}", priority=i) for i in range(WAKES_PER_ROUND + 5)))
     scene.put(opened("shut"))
-    rounds = [list(await scene.round()) for _ in range(WAKES_PER_ROUND + 5)]
-    assert max(map(len, rounds)) <= WAKES_PER_ROUND
+    rounds = [list(await scene.round()) for _ in range(2)]
+    assert list(map(len, rounds)) == [WAKES_PER_ROUND, 5]
     assert [int(name) for names in rounds for name in names] == list(reversed(range(WAKES_PER_ROUND + 5)))
 
 
