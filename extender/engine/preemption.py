@@ -15,6 +15,7 @@ from extender.cluster.view import View
 from extender.engine.budgets import Allowances
 from extender.engine.filtering import Verdict
 from extender.engine.history import History
+from extender.engine.offer import NOT_YET_KNOWN
 from extender.engine.reselection import lacks_only_room, reselect
 from extender.engine.stats import UNRECORDED, Stats
 from extender.engine.victims import Appraiser
@@ -106,7 +107,7 @@ class Preemption:
         if not found:
             candidate.drop("no_victims", "had no victims")
         elif node not in self._cluster.nodes.rows:
-            candidate.drop("refused", "node(s) were not yet known to the extender")
+            candidate.drop("refused", NOT_YET_KNOWN)
         elif not all(found):
             candidate.drop("invalid_victim", "had a victim not known to be on the node")
         elif any(victim.priority >= self._pod.priority for victim in victims):
