@@ -15,7 +15,7 @@ from extender.errors import ExtenderError
 
 # Its input closes when the parent ends, however it ends. Unlike PR_SET_PDEATHSIG this also takes grandchildren,
 # and does not fire when merely the thread that started the child ends.
-_GUARD = 'read _; [ $# = 0 ] || rm -rf -- "$@"; kill -KILL 0'
+_GUARD = 'read _; [ $# = 0 ] || command -p rm -rf -- "$@"; kill -KILL 0'
 
 
 class Process:
