@@ -52,7 +52,7 @@ def explain(policy: Policy, pod: Pod, view: View, scheduler_names: Collection[st
         details = rule.details(pod, view.part(refused)) or [""] * len(refused)
         for index, code, detail in zip(refused.tolist(), column.values[refused].tolist(), details, strict=True):
             refusal = {"rule": rule.name, "reason": column.reasons[code], "mode": rule.effective_mode}
-            if detail := column.failure if code == FAILED else detail:
+            if detail := detail or (column.failure if code == FAILED else ""):
                 refusal["detail"] = detail
             nodes[index]["refusals"].append(refusal)
         if isinstance(rule, NodeResourcesFit):

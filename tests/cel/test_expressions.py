@@ -164,3 +164,12 @@ def test_a_missing_metric_is_absent_and_by_default_ignored(expression, fits):
     world = World(cel(expression, prometheus=PROMETHEUS), node("idle"), node("busy"), node("silent"))
     world.cluster.readings["cpu"] = Reading([("idle", 0.1), ("busy", 0.9)], world.now + 60)
     assert world.fits(POD) == fits
+
+
+def test_explain_gives_each_node_its_own_failure():
+    nodes = node("bare"), node("odd", labels={"size": "large"}), node("small", labels={"size": "1"})
+    world = World({"filters": [{"type": "CEL", "expression": "int(node.metadata.labels.size) > 1"}]}, *nodes)
+    details = {name: each["refusals"][0].get("detail") for name, each in world.explain(pod("p"))["nodes"].items()}
+    assert "size" in details["bare"]
+    assert "int" in details["odd"]
+    assert details["small"] is None

@@ -1,6 +1,6 @@
 from typing import Literal
 
-from extender.cluster.columns import Column
+from extender.cluster.columns import Column, RuleError
 from extender.cluster.view import View
 from extender.kube.pod import Pod
 from extender.rules.base import Filter
@@ -17,6 +17,17 @@ class CELFilter(ExpressionRule, Filter):
 
     def refuse(self, pod: Pod, view: View) -> Column | None:
         return view.refusals(self.of_node, self._judge, self.of_pod(pod, view), *self.metrics(view))
+
+    def details(self, pod: Pod, view: View) -> list[str] | None:
+        causes = view.refusals(self.of_node, self._failure, self.of_pod(pod, view), *self.metrics(view))
+        return [causes.reasons[code] for code in causes.values.tolist()] if causes else None
+
+    def _failure(self, pod: PodKey, node: bytes, *metrics: float) -> str | None:
+        try:
+            self.evaluate(pod, node, *metrics)
+        except RuleError as error:
+            return str(error)
+        return None
 
     def _judge(self, pod: PodKey, node: bytes, *metrics: float) -> str | None:
         return None if self.evaluate(pod, node, *metrics) else self.reason("node(s) didn't satisfy the expression")
