@@ -19,6 +19,7 @@ from extender.rules.match import PodMatch, PodMatches, any_matches
 from extender.rules.model import LabelKey, Mode, Model
 from extender.rules.prometheus import Prometheus
 from extender.rules.protection import Protection
+from extender.rules.scores.resources import Resources
 
 if TYPE_CHECKING:
     AnyFilter = Filter
@@ -84,6 +85,10 @@ class Policy(Model):
     @cached_property
     def rules(self) -> list[Rule]:
         return [*self.all_filters, *self.scores, *self.preemption.protect, *self.preemption.costs]
+
+    @cached_property
+    def packs(self) -> bool:
+        return any(isinstance(rule, Resources) and rule.strategy == "MostAllocated" for rule in self.scores)
 
     @cached_property
     def features(self) -> set[Feature]:

@@ -15,6 +15,7 @@ from extender.engine.calls import InvalidCall, NodesCall
 from extender.errors import ExtenderError
 from extender.server import replies
 from extender.server.metrics import registry
+from extender.server.overtaking import LastBind
 from extender.server.replies import Reply
 from extender.server.service import Service
 from extender.sources.base import SourceError
@@ -75,6 +76,8 @@ def full_app(service: Service) -> web.Application:
 class _Routes:
     def __init__(self, service: Service) -> None:
         self._service, self._engine, self._source = service, service.engine, service.source
+        self._last_bind = LastBind()
+        service.binder.on_begin = self._last_bind.arrive
 
     def verb(self, name: str, decide: Callable[[bytes], Awaitable[Reply]], give_up: Callable[[str], bytes]) -> Handler:
         service = self._service
@@ -117,7 +120,13 @@ class _Routes:
 
     async def prioritize(self, body: bytes) -> bytes:
         call = self._nodes_call(body)
-        return replies.prioritized(call.offer, self._engine.prioritize(call.pod, call.offer))
+        scores = self._engine.prioritize(call.pod, call.offer)
+        if self._engine.policy.packs and self._source.api and self._last_bind.could_break_tie(call.pod, scores):
+            await self._last_bind.wait()
+            call = self._nodes_call(body)  # Rows may have changed meanwhile.
+            scores = self._engine.prioritize(call.pod, call.offer)
+        self._last_bind.expect(call.pod)
+        return replies.prioritized(call.offer, scores)
 
     async def preempt(self, body: bytes) -> bytes:
         pod, proposals = calls.read_preempt_call(body)

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections import Counter
+from collections.abc import Callable
 from typing import NamedTuple
 
 from extender.cluster.tally import REQUESTS
@@ -27,6 +28,7 @@ class Binder:
         self._engine, self._source, self._cluster = engine, source, engine.cluster
         self._under_way: dict[str, tuple[Binding, asyncio.Task[Outcome]]] = {}
         self.results: Counter[str] = Counter()
+        self.on_begin: Callable[[str], None] = lambda uid: None  # The room is taken before the loop next runs.
 
     async def bind(self, binding: Binding) -> str:
         """The error, or nothing. The bind goes on if the caller hangs up."""
@@ -44,6 +46,7 @@ class Binder:
         await asyncio.gather(*(task for _, task in self._under_way.values()), return_exceptions=True)
 
     async def _bind(self, binding: Binding) -> Outcome:
+        self.on_begin(binding.uid)
         try:
             return self._record(binding, await self._attempt(binding))
         except SourceError as error:

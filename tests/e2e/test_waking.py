@@ -85,8 +85,11 @@ def test_time_and_namespace_labels_wake_pods(cluster):
 
 
 def test_a_pod_that_was_refused_before_a_restart_is_woken(cluster):
-    cluster.create(node("n"), pod("p"))
+    # The events of the scheduler's own start would bring a retry, so another pod goes first.
+    cluster.create(node("n"), pod("exempt", namespace="kube-system"))
     extender = cluster.start(only())
+    cluster.wait_bound("kube-system/exempt")
+    cluster.create(pod("p"))
     wait_at_rest(cluster, extender, "p")
 
     extender.process.kill()
