@@ -12,7 +12,7 @@ from msgspec import Raw, Struct, field
 from extender.cluster.state import Cluster
 from extender.cluster.view import View
 from extender.engine.offer import Offer
-from extender.engine.preemption import Proposal
+from extender.engine.preemption.decision import Proposal
 from extender.kube.manifests import pod_from_manifest
 from extender.kube.meta import NULL, UNREADABLE, describe
 from extender.kube.pod import Pod, parse_pod

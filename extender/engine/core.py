@@ -13,9 +13,9 @@ from extender.cluster.state import Cluster
 from extender.cluster.view import View
 from extender.engine.explain import explain
 from extender.engine.filtering import Verdict, summarize
-from extender.engine.history import History
 from extender.engine.offer import NOT_YET_KNOWN, Offer
-from extender.engine.preemption import Preemption, Proposal
+from extender.engine.preemption.decision import Preemption, Proposal
+from extender.engine.preemption.history import History
 from extender.engine.scoring import Scores
 from extender.engine.stats import UNRECORDED, Stats
 from extender.engine.waiting import MAX_PROPOSALS, Waiter, Waiting

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from extender.cluster.columns import Array
 from extender.cluster.state import Cluster
-from extender.engine.preemption import Proposal
+from extender.engine.preemption.decision import Proposal
 from extender.kube.pod import Pod
 
 MAX_WAITERS = 20_000

@@ -11,7 +11,7 @@ from prometheus_client.utils import floatToGoString
 
 from extender import __version__
 from extender.cluster.view import View
-from extender.engine.preemption import OUTCOMES
+from extender.engine.preemption.decision import OUTCOMES
 from extender.engine.stats import Histogram
 from extender.server.service import Service
 from extender.sources import binder

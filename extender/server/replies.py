@@ -11,7 +11,7 @@ from extender.cluster.columns import Array
 from extender.engine.calls import NodesCall
 from extender.engine.filtering import Verdict
 from extender.engine.offer import Offer
-from extender.engine.preemption import Preemption
+from extender.engine.preemption.decision import Preemption
 from extender.engine.scoring import MAX_SCORE
 
 Reply = bytes | list[bytes | memoryview]  # In pieces where it can be 100 MB.

@@ -4,7 +4,7 @@ import logging
 
 import pytest
 
-from extender.engine.preemption import OUTCOMES
+from extender.engine.preemption.decision import OUTCOMES
 from tests.builders import budget, container, namespace, node, pod, priority_class
 from tests.preemption.asking import ago, by_node, evicts, reply, urgent, world
 

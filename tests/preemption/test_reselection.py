@@ -5,7 +5,7 @@ from itertools import combinations
 
 import pytest
 
-from extender.engine.cover import Item, cheapest_cover
+from extender.engine.preemption.cover import Item, cheapest_cover
 from tests.builders import budget, container, node, pod
 from tests.engines import record
 from tests.preemption.asking import by_node, evicts, reply, urgent, world

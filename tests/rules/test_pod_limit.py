@@ -1,6 +1,6 @@
 import pytest
 
-from extender.engine.preemption import Proposal
+from extender.engine.preemption.decision import Proposal
 from extender.pacing import at_once
 from tests.builders import namespace, node, pod, uid
 from tests.engines import World, policy, record

@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from extender.engine.preemption import Proposal
+from extender.engine.preemption.decision import Proposal
 from extender.pacing import at_once
 from extender.sources.waker import WAKES_PER_OPENING, WAKES_PER_ROUND, WOKEN_AT, Waker
 from tests.builders import node, pod, uid

@@ -11,8 +11,8 @@ import numpy as np
 
 from extender.cluster.state import Cluster
 from extender.engine.calls import InvalidCall, read_nodes_call, read_preempt_call
-from extender.engine.history import History
-from extender.engine.preemption import Preemption, Proposal
+from extender.engine.preemption.decision import Preemption, Proposal
+from extender.engine.preemption.history import History
 from extender.engine.stats import UNRECORDED
 from extender.errors import ExtenderError
 from extender.kube.pod import Pod

@@ -4,7 +4,7 @@ from collections import Counter
 
 from extender.cluster.state import Cluster
 from extender.cluster.view import View
-from extender.engine.preemption import Proposal
+from extender.engine.preemption.decision import Proposal
 from extender.kube.objects import Budget
 from extender.kube.pod import Pod
 from extender.policy.schema import Policy

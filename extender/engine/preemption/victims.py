@@ -7,7 +7,7 @@ from time import perf_counter
 from extender.cluster.columns import RuleError
 from extender.cluster.state import Cluster
 from extender.cluster.view import View
-from extender.engine.budgets import Allowances
+from extender.engine.preemption.budgets import Allowances
 from extender.engine.stats import Stats
 from extender.kube.pod import SYSTEM_CRITICAL, Pod
 from extender.policy.schema import Policy

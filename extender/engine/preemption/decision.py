@@ -12,13 +12,13 @@ from msgspec.structs import replace
 
 from extender.cluster.state import Cluster
 from extender.cluster.view import View
-from extender.engine.budgets import Allowances
 from extender.engine.filtering import Verdict
-from extender.engine.history import History
 from extender.engine.offer import NOT_YET_KNOWN
-from extender.engine.reselection import lacks_only_room, reselect
+from extender.engine.preemption.budgets import Allowances
+from extender.engine.preemption.history import History
+from extender.engine.preemption.reselection import lacks_only_room, reselect
+from extender.engine.preemption.victims import Appraiser
 from extender.engine.stats import UNRECORDED, Stats
-from extender.engine.victims import Appraiser
 from extender.kube.pod import Pod
 from extender.kube.resources import Requests
 from extender.policy.schema import Policy

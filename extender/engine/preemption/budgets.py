@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from extender.cluster.state import Cluster
-from extender.engine.history import Promise
+from extender.engine.preemption.history import Promise
 from extender.kube.objects import Budget
 from extender.kube.pod import Pod
 

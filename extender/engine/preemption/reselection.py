@@ -6,8 +6,8 @@ from itertools import accumulate
 from operator import attrgetter
 
 from extender.cluster.view import View
-from extender.engine.cover import Item, cheapest_cover
-from extender.engine.victims import Appraiser
+from extender.engine.preemption.cover import Item, cheapest_cover
+from extender.engine.preemption.victims import Appraiser
 from extender.kube.node import Node
 from extender.kube.pod import Pod
 
