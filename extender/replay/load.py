@@ -2,17 +2,18 @@
 
 import asyncio
 import math
+import os
 import signal
 import ssl
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
+import aiohttp
 from yarl import URL
 
 from extender.errors import ExtenderError
 from extender.recording import Call, Verb
-from extender.replay.connection import CallFailed, Connection, request_head
 from extender.replay.replies import fault
 from extender.replay.results import Results
 
@@ -43,37 +44,35 @@ class Load:
         self._target = target
         self._pace = pace
         self._results = results
-        self._heads = {
-            verb: request_head(URL(f"{target.url.rstrip('/')}/{path.lstrip('/')}"))
-            for verb, path in target.paths.items()
-        }
+        self._urls = {verb: URL(f"{target.url.rstrip('/')}/{path.lstrip('/')}") for verb, path in target.paths.items()}
         self._start = 0.0
         self._answered = False
 
     async def run(self, calls: Iterable[Call]) -> None:
         """Fill in the results. Ctrl-C ends the run early and keeps what was measured."""
-        numbered, cpu = enumerate(calls), time.process_time()
-        target = self._target
-        connections = [
-            Connection(URL(target.url), target.tls, target.server_name) for _ in range(self._pace.concurrency)
-        ]
-        senders = [asyncio.create_task(self._send_all(connection, numbered)) for connection in connections]
-        together = asyncio.gather(*senders)
-        asyncio.get_running_loop().add_signal_handler(signal.SIGINT, together.cancel)
-        try:
-            await together
-        except asyncio.CancelledError:
-            self._results.interrupted = True
-        finally:
-            self._results.seconds = time.perf_counter() - self._start
-            self._results.cpu_seconds = time.process_time() - cpu
-            for sender in senders:
-                sender.cancel()
-            await asyncio.wait(senders)
-            for connection in connections:
-                connection.close()
+        async with aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, ssl=self._target.tls or True),
+            headers={"Content-Type": "application/json"},
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(total=self._target.timeout, ceil_threshold=math.inf),
+            read_bufsize=1 << 22,
+        ) as session:
+            numbered, cpu = enumerate(calls), time.process_time()
+            senders = [asyncio.create_task(self._send_all(session, numbered)) for _ in range(self._pace.concurrency)]
+            together = asyncio.gather(*senders)
+            asyncio.get_running_loop().add_signal_handler(signal.SIGINT, together.cancel)
+            try:
+                await together
+            except asyncio.CancelledError:
+                self._results.interrupted = True
+            finally:
+                self._results.seconds = time.perf_counter() - self._start
+                self._results.cpu_seconds = time.process_time() - cpu
+                for sender in senders:
+                    sender.cancel()
+                await asyncio.wait(senders)
 
-    async def _send_all(self, connection: Connection, calls: Iterator[tuple[int, Call]]) -> None:
+    async def _send_all(self, session: aiohttp.ClientSession, calls: Iterator[tuple[int, Call]]) -> None:
         rate, duration = self._pace.rate, self._pace.duration or math.inf
         for number, call in calls:
             now = time.perf_counter()
@@ -88,26 +87,51 @@ class Load:
                 self._results.unsent = max(self._results.unsent, math.ceil(duration * rate) - number)
                 return
             await _sleep_until(due)
-            await self._send(connection, call, due)
+            await self._send(session, call, due)
 
-    async def _send(self, connection: Connection, call: Call, due: float) -> None:
+    async def _send(self, session: aiohttp.ClientSession, call: Call, due: float) -> None:
         try:
-            async with asyncio.timeout(self._target.timeout):
-                status, reply = await connection.post(self._heads[call.verb], call.body)
+            async with session.post(
+                self._urls[call.verb], data=call.body, allow_redirects=False, server_hostname=self._target.server_name
+            ) as response:
+                self._answered = True
+                reply = await response.read()
         except TimeoutError:
             took, why = time.perf_counter() - due, f"no reply within {self._target.timeout:g}s"
-            connection.close()  # Or the late reply would be taken for the next call's.
             self._results.add(call.verb, took, why, call.line)
-        except CallFailed as error:
+        except aiohttp.ClientError as error:
+            took, why = time.perf_counter() - due, _describe(error)
             if not self._answered:
-                hint = f" ({error.hint})" if error.hint else ""
-                raise ExtenderError(f"cannot call {self._target.url}: {error}{hint}") from None
-            self._results.add(call.verb, time.perf_counter() - due, str(error), call.line)
+                raise ExtenderError(f"cannot call {self._target.url}: {why}{self._hint(error)}") from None
+            self._results.add(call.verb, took, why, call.line)
         else:
-            took, self._answered = time.perf_counter() - due, True
-            self._results.add(call.verb, took, fault(call.verb, status, reply), call.line)
+            took = time.perf_counter() - due
+            self._results.add(call.verb, took, fault(call.verb, response.status, reply), call.line)
+
+    def _hint(self, error: aiohttp.ClientError) -> str:
+        if isinstance(error, aiohttp.ClientConnectorCertificateError):
+            return " (see --ca and --tls-server-name)"
+        if isinstance(error, aiohttp.ClientSSLError):
+            return " (does it serve plain http://?)"
+        if isinstance(error, aiohttp.ClientConnectorError):
+            return ""
+        # A server that wants TLS, or a client certificate, just hangs up.
+        if self._target.tls:
+            return " (does it want a client certificate? see --tls-cert)"
+        return " (does it serve https://?)"
 
 
 async def _sleep_until(moment: float) -> None:
     while (wait := moment - time.perf_counter()) > 0:
         await asyncio.sleep(max(wait - TIMER_SLACK, 0))
+
+
+def _describe(error: aiohttp.ClientError) -> str:
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        return f"its certificate is not trusted: {getattr(error.certificate_error, 'verify_message', error)}"
+    if isinstance(error, aiohttp.ClientConnectorError):
+        cause = error.os_error
+        return os.strerror(cause.errno) if isinstance(cause, ConnectionError) and cause.errno else str(cause)
+    if isinstance(error, aiohttp.ClientResponseError):
+        return "the reply is not HTTP"
+    return "the connection was closed before the whole reply came"
