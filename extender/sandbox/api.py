@@ -1,15 +1,13 @@
 """A small blocking client for the sandbox's own API server. Objects are plain dicts."""
 
-import contextlib
-import http.client
 import ssl
-import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlencode
 
 import orjson
+import urllib3
 
 from extender.errors import ExtenderError
 
@@ -30,7 +28,7 @@ KINDS = {
 }
 
 # What a call raises while the server is down.
-UNREACHABLE = (OSError, http.client.HTTPException)
+UNREACHABLE = (OSError, urllib3.exceptions.HTTPError)
 
 
 class ApiError(ExtenderError):
@@ -40,13 +38,12 @@ class ApiError(ExtenderError):
 
 
 class Api:
-    """Threads may share it: each keeps a connection of its own."""
+    """Threads may share it."""
 
     def __init__(self, port: int, ca: Path, token: str) -> None:
-        self._port = port
-        self._tls = ssl.create_default_context(cafile=ca)
+        tls = ssl.create_default_context(cafile=ca)
+        self._pool = urllib3.HTTPSConnectionPool("127.0.0.1", port, ssl_context=tls, maxsize=64, retries=False)
         self._headers = {"Authorization": f"Bearer {token}"}
-        self._local = threading.local()
 
     def create(self, obj: Object) -> Object:
         kind = obj["kind"]
@@ -76,10 +73,11 @@ class Api:
         listing = self.request("GET", _path(kind, None))
         for item in listing["items"]:
             yield "ADDED", item
-        query = urlencode({"watch": "true", "resourceVersion": listing["metadata"]["resourceVersion"]})
-        with contextlib.closing(self._connect(timeout=None)) as connection:
-            connection.request("GET", f"{_path(kind, None)}?{query}", headers=self._headers)
-            for line in connection.getresponse():
+        query = {"watch": "true", "resourceVersion": listing["metadata"]["resourceVersion"]}
+        with self._pool.request(
+            "GET", _path(kind, None), fields=query, headers=self._headers, preload_content=False
+        ) as watch:
+            for line in watch:
                 event = orjson.loads(line) if line.endswith(b"\n") else {}
                 if event.get("type", "ERROR") == "ERROR":
                     return
@@ -90,32 +88,14 @@ class Api:
         return reply
 
     def raw(self, method: str, path: str, body: Object | None = None) -> bytes:
-        try:
-            status, data = self._exchange(method, path, body)
-        except (ConnectionError, ssl.SSLEOFError):
-            # The kept connection may date from before a restart.
-            status, data = self._exchange(method, path, body)
-        if status >= 400:
-            is_status = data.startswith(b"{")
-            raise ApiError(status, orjson.loads(data)["message"] if is_status else data.decode(errors="replace"))
-        return data
-
-    def _exchange(self, method: str, path: str, body: Object | None) -> tuple[int, bytes]:
-        if not hasattr(self._local, "connection"):
-            self._local.connection = self._connect(timeout=90)
-        connection: http.client.HTTPSConnection = self._local.connection
         content_type = "application/strategic-merge-patch+json" if method == "PATCH" else "application/json"
-        try:
-            data = None if body is None else orjson.dumps(body)
-            connection.request(method, path, data, {**self._headers, "Content-Type": content_type})
-            response = connection.getresponse()
-            return response.status, response.read()
-        except BaseException:
-            connection.close()
-            raise
-
-    def _connect(self, timeout: float | None) -> http.client.HTTPSConnection:
-        return http.client.HTTPSConnection("127.0.0.1", self._port, context=self._tls, timeout=timeout)
+        headers = self._headers | {"Content-Type": content_type}
+        data = None if body is None else orjson.dumps(body)
+        reply = self._pool.urlopen(method, path, data, headers, timeout=90)
+        if reply.status >= 400:
+            is_status = reply.data.startswith(b"{")
+            raise ApiError(reply.status, reply.json()["message"] if is_status else reply.data.decode(errors="replace"))
+        return reply.data
 
 
 def _path(kind: str, namespace: str | None, name: str | None = None) -> str:

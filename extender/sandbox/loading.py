@@ -15,7 +15,7 @@ from extender.kube.meta import UNREADABLE, describe, identify
 from extender.sandbox.api import Api, ApiError, Object
 from extender.sandbox.kubelet import container_statuses
 from extender.sandbox.restore import Restorer
-from extender.sources.dumps import Entry, read_entries
+from extender.sources.dumps import Entry, as_meant, read_entries
 
 log = logging.getLogger(__name__)
 
@@ -52,11 +52,17 @@ def load(api: Api, entries: Sequence[Entry]) -> Counter[str]:
     """Returns how many of each kind were created. An object that the API server refuses is logged and left out."""
     restorer = Restorer(api)
 
+    def restore(entry: Entry) -> None:
+        obj = orjson.loads(bytes(entry.raw)) | {"kind": entry.kind}
+        if not _is_built_in(obj):
+            restorer.restore(_adapted(obj))
+
     def attempt(entry: Entry) -> tuple[Entry, str | None]:
         try:
-            obj = orjson.loads(bytes(entry.raw)) | {"kind": entry.kind}
-            if not _is_built_in(obj):
-                restorer.restore(_adapted(obj))
+            try:
+                restore(entry)
+            except ApiError:
+                restore(as_meant(entry))
         except (ApiError, *UNREADABLE) as error:
             return entry, describe(error)
         except (AttributeError, KeyError, TypeError):

@@ -1,7 +1,6 @@
 """One run of `extender sandbox`: a control plane with a cluster in it, and the extender behind its scheduler."""
 
 import contextlib
-import http.client
 import os
 import shutil
 import signal
@@ -11,6 +10,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
+
+import urllib3
 
 from extender.errors import ExtenderError
 from extender.policy.load import DEFAULT_POLICY, load_policy
@@ -76,7 +77,7 @@ def start_sandbox(
             # Only now, or they would act on half a cluster.
             controllers = plane.start_controller_manager()
             stack.enter_context(Kubelet(plane.api, delay=_POD_DELAY))
-            extender.wait_until(lambda: _is_ready(port))
+            extender.wait_until(lambda: _is_ready(url))
             profiles = [{"schedulerName": name} for name in names]
             scheduler = plane.start_scheduler(scheduler_config(url=url) | {"profiles": profiles})
             # Last, so that a script can wait for this file.
@@ -114,9 +115,7 @@ def _start_extender(plane: ControlPlane, policy: Path, port: int, scheduler_name
     return Process("the extender", [sys.executable, "-P", "-m", "extender", "serve", *flags], log, env=env)
 
 
-def _is_ready(port: int) -> bool:
-    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=5)
-    with contextlib.suppress(*UNREACHABLE), contextlib.closing(connection):
-        connection.request("GET", "/readyz")
-        return connection.getresponse().status == 200
+def _is_ready(url: str) -> bool:
+    with contextlib.suppress(*UNREACHABLE):
+        return urllib3.request("GET", f"{url}/readyz", timeout=5, retries=False).status == 200
     return False

@@ -53,13 +53,15 @@ def test_what_dumps_lack_or_garble_is_made_good(cluster, caplog):
         pod("classless", priority=7),
         pod("done", node="n", phase="Succeeded"),
         pod("leaving", node="n", terminating=True),
+        pod("typed") | {"metadata": {"name": "typed", "labels": {"canary": True, "shard": 1}}},
         budget("old", {"app": "web"}) | {"apiVersion": "policy/v1beta1"},
         {"kind": "Service", "metadata": {"name": "ignored"}},
     )
-    assert (loaded, caplog.records) == ({"Node": 1, "Pod": 4, "PodDisruptionBudget": 1}, [])
+    assert (loaded, caplog.records) == ({"Node": 1, "Pod": 5, "PodDisruptionBudget": 1}, [])
     assert cluster.api.get("Node", "n")["status"]["allocatable"]["cpu"] == "2"
     assert cluster.node_of("unlisted/garbled") == "gone"
     assert cluster.pod("classless")["spec"]["priority"] == 7
+    assert cluster.pod("typed")["metadata"]["labels"] == {"canary": "true", "shard": "1"}
     assert cluster.pod("done")["status"]["phase"] == "Succeeded"
     assert cluster.pod("leaving")["metadata"]["deletionTimestamp"]
 
