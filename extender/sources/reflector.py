@@ -3,7 +3,10 @@
 import asyncio
 import logging
 import random
+import re
 import time
+from collections.abc import Callable
+from typing import TypeVar
 
 import msgspec
 from msgspec import Raw
@@ -21,6 +24,11 @@ _PAGE = 500
 _LIST_TIMEOUT = 60
 _WATCH_GRACE = 5  # A watch that outlasts its timeoutSeconds by this much is dead.
 _FIRST_BACKOFF, _MAX_BACKOFF = 0.4, 5.0
+_AT_ONCE = 0.5  # Seconds. Less than any watch is asked to last.
+_KEPT_DEPTH = 100
+_NEXT_BRACKET = re.compile(rb'(?:[^][{}"]++|"(?:[^"\\]++|\\.?)*+"?)*+(?:([\[{])|([]}])|\Z)', re.DOTALL)
+
+T = TypeVar("T")
 
 
 class _ListMeta(msgspec.Struct, rename="camel"):
@@ -44,6 +52,25 @@ class _Status(msgspec.Struct):
 
 
 _decode_event = msgspec.json.Decoder(_Event).decode
+_decode_page = msgspec.json.Decoder(_Page).decode
+
+
+def _at_any_depth(decode: Callable[[bytes], T], text: bytes) -> T:
+    """The API server nests deeper than the decoder can, in the managedFields of any tenant's pod. Cut that off."""
+    try:
+        return decode(text)
+    except RecursionError:
+        kept, depth, start = [], 0, 0
+    for found in _NEXT_BRACKET.finditer(text):
+        if found[1]:
+            depth += 1
+            if depth == _KEPT_DEPTH:
+                kept.append(text[start : found.end()])
+        elif found[2]:
+            if depth == _KEPT_DEPTH:
+                start = found.start(2)
+            depth -= 1
+    return decode(b"".join([*kept, text[start:]]))
 
 
 class Reflector:
@@ -94,7 +121,7 @@ class Reflector:
             right = f"list {self._kind.resource}"
             body = await self._api.call("GET", self._kind.path, query=query, timeout=_LIST_TIMEOUT, right=right)
             try:
-                page = msgspec.json.decode(body, type=_Page)
+                page = _at_any_depth(_decode_page, body)
             except UNREADABLE as error:
                 raise ApiError(f"the API server sent an unreadable list: {describe(error)}") from None
             await paced(replacement.put(page.items or []))
@@ -116,7 +143,8 @@ class Reflector:
         }
         right, timeout = f"watch {self._kind.resource}", seconds + _WATCH_GRACE
         async with self._api.stream("GET", self._kind.path, query=query, timeout=timeout, right=right) as response:
-            if not self._went_silent:
+            opened, silent_before = time.monotonic(), self._went_silent
+            if not silent_before:
                 self._in_contact()
             self._went_silent = True  # Until it shows otherwise.
             partial: list[bytes] = []
@@ -130,12 +158,15 @@ class Reflector:
                     self._in_contact()
                     self._went_silent = False
                 partial.append(rest)
-        self._in_contact()
-        self._went_silent = False
+        if time.monotonic() > opened + _AT_ONCE:
+            self._in_contact()
+            self._went_silent = False
+        elif self._went_silent and silent_before:
+            raise ApiError("the watches end at once, without an event", 500)
 
     def _handle(self, line: bytes) -> None:
         try:
-            event = _decode_event(line)
+            event = _at_any_depth(_decode_event, line)
             if event.type == "ERROR":
                 status = msgspec.json.decode(event.object, type=_Status)
                 raise ApiError(f"the watch ended with {status.code}: {status.message}", status.code or 500)

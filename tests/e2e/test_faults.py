@@ -7,6 +7,8 @@ import signal
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
+from orjson import Fragment
+
 from extender.scheduler_config import scheduler_config
 from tests.builders import node, pod
 from tests.harness import wait_until
@@ -208,3 +210,25 @@ def test_objects_of_several_megabytes_are_listed_watched_and_scheduled(cluster):
     cluster.create(huge("scheduled", cpu=4))
     assert cluster.wait_bound("scheduled") == "a"
     wait_for_free_cpus(extender, a=1)
+
+
+def test_a_pod_nested_deeper_than_the_decoder_goes_is_listed_and_watched(cluster):
+    def create_deep(name, cpu):
+        """Whoever may write a pod may write its managedFields."""
+        cluster.create(pod(name, node="a", cpu=cpu, annotations={"brackets": '"]}\\'}))
+        fields = '{"f:x":' * 2000 + "{}" + "}" * 2000
+        entry = {"manager": "odd", "operation": "Update", "apiVersion": "v1", "fieldsType": "FieldsV1"}
+        patch = {"metadata": {"managedFields": [entry | {"fieldsV1": Fragment(fields)}]}}
+        assert fields.encode() in cluster.api.raw("PATCH", f"/api/v1/namespaces/default/pods/{name}", patch)
+
+    cluster.create(node("a", cpu=8))
+    create_deep("listed", 1)
+    extender = cluster.start_extender()
+    assert free_cpus(extender, "a") == 7
+
+    create_deep("watched", 2)
+    cluster.create(pod("later", node="a", cpu=4))
+    wait_for_free_cpus(extender, a=1)
+    assert "cannot follow" not in extender.logs()
+    for name in ("listed", "watched"):  # The harness could not list them.
+        cluster.api.patch("Pod", name, {"metadata": {"managedFields": [{}]}})

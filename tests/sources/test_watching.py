@@ -202,3 +202,10 @@ async def test_an_unreadable_object_costs_that_object_alone(api, start, caplog):
     api.put(node("a", cpu="many"), node("c"))  # The old copy of a could hide a new taint.
     await until_fits(extender, "c")
     assert len(api.requests["list nodes"]) == 1
+
+
+async def test_watches_that_all_end_at_once_are_not_taken_for_a_quiet_cluster(api, extender):
+    api.always["watch pods"] = ends_at_once
+    api.send("Pod", None)
+    api.delete(HOG, quietly=True)
+    await until_fits(extender, "ab")
