@@ -1,6 +1,6 @@
 """Some nodes of the cluster at one moment: all that a rule can see."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -79,8 +79,24 @@ class View:
         """The same for a judge that says yes or no."""
         return self.numbers(feature, judge, key, dtype=bool).values
 
+    def having(self, feature: Feature, values: Iterable[Hashable]) -> Array:
+        """Where the feature is one of `values`. They are looked up, and no class is judged."""
+        classes = self._table.classes(feature)
+        wanted = np.zeros(len(classes.keys), bool)
+        for value in values:
+            wanted[classes.ids.get(value, 0)] = True
+        return wanted.take(classes.of_row.take(self.rows))
+
+    def has_label(self, key: str) -> bool:
+        """False only if no node has it."""
+        return key in self._table.label_keys
+
+    def integers(self, feature: Feature) -> Array:
+        """The feature itself, with 0 for None."""
+        return self.numbers(feature, _itself, None, dtype=np.int64).values
+
     def allocatable(self, resource: str) -> Array:
-        return self.numbers(features.allocatable(resource), _itself, None, dtype=np.int64).values
+        return self.integers(features.allocatable(resource))
 
     def requested(self, resource: str) -> Array:
         return self.count(REQUESTS, resource)
@@ -123,5 +139,5 @@ class View:
         return sums.take(own.of_row.take(self.rows))
 
 
-def _itself(_: None, value: int) -> int:
-    return value
+def _itself(_: None, value: int | None) -> int:
+    return value or 0

@@ -1,5 +1,6 @@
 """A pod's effective requests, as the scheduler adds them up."""
 
+from collections import Counter
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -76,17 +77,18 @@ def _container(resources: bytes, status: Status | None, resize_infeasible: bool)
 
 
 def _aggregate(containers: list[_Nanos], init_containers: list[tuple[_Nanos, bool]], assumed: _Nanos) -> _Nanos:
-    sidecars: _Nanos = {}
+    """In place, since copying the totals for each container would take seconds for a pod with thousands."""
+    running: Counter[str] = Counter()
     peak: _Nanos = {}
     for requests, sidecar in init_containers:
-        with_sidecars = _add(sidecars, assumed | requests)
-        peak = _max(peak, with_sidecars)
         if sidecar:
-            sidecars = with_sidecars
-    total = sidecars
+            running.update(assumed | requests)
+        else:
+            for name, amount in (assumed | requests).items():
+                peak[name] = max(peak.get(name, 0), running[name] + amount)
     for requests in containers:
-        total = _add(total, assumed | requests)
-    return _max(total, peak)
+        running.update(assumed | requests)
+    return _max(dict(running), peak)
 
 
 def _pod_level(resources: bytes, of_containers: _Nanos) -> _Nanos:

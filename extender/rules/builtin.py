@@ -1,7 +1,7 @@
 """The filters that run first in every policy, and judge as the scheduler's plugins of the same names."""
 
-from collections.abc import Hashable
-from functools import cached_property, lru_cache
+from collections.abc import Hashable, Iterator
+from functools import cached_property, lru_cache, reduce
 from typing import Literal
 
 import numpy as np
@@ -20,6 +20,7 @@ from extender.kube.taints import Taint, Taints, Tolerations, tolerated
 from extender.rules.base import ClassFilter, Filter
 
 _CORDON = Taint("node.kubernetes.io/unschedulable", effect="NoSchedule")
+_SHORTAGES_NAMED = 16
 
 
 class BuiltIn(Filter):
@@ -62,8 +63,21 @@ def _holds(term: Term, view: View) -> Array:
     """Pods choose which labels matter, so nodes are grouped by one label at a time."""
     holds = np.ones(len(view), bool)
     for each in term:
-        holds &= view.where(table.name if each.key == NODE_NAME else table.label(each.key), Requirement.admits, each)
+        holds &= _meets(each, view)
     return holds
+
+
+def _meets(requirement: Requirement, view: View) -> Array | bool:
+    """Never a step for each node: a pod can have thousands of requirements, and a label a value for each node."""
+    key, operator, values = requirement
+    if key != NODE_NAME and not view.has_label(key):
+        return requirement.admits(None)
+    if operator in ("Gt", "Lt"):
+        feature, (bound,) = table.integer_label(key), map(int, values)
+        numbers = view.integers(feature)
+        return (numbers > bound if operator == "Gt" else numbers < bound) & ~view.having(feature, [None])
+    listed = view.having(table.name if key == NODE_NAME else table.label(key), values or [None])
+    return listed if operator in ("In", "DoesNotExist") else ~listed
 
 
 class TaintToleration(BuiltIn, ClassFilter):
@@ -98,7 +112,7 @@ class NodePorts(BuiltIn):
     def refuse(self, pod: Pod, view: View) -> Column | None:
         if not pod.host_ports:
             return None
-        taken = np.any([_taken(port, view) for port in pod.host_ports], axis=0)
+        taken = reduce(np.logical_or, (_taken(port, view) for port in pod.host_ports))
         return refuse_where(taken, "node(s) didn't have free ports for the requested pod ports")
 
     def details(self, pod: Pod, view: View) -> list[str]:
@@ -125,12 +139,7 @@ class NodeResourcesFit(BuiltIn):
     def refuse(self, pod: Pod, view: View) -> Column | None:
         column = None
         reasons = ["", ""]
-        for resource, amount in pod.requests.needs.items():
-            if resource in self.ignored:
-                continue
-            short = view.free(resource) < amount
-            if not np.count_nonzero(short):
-                continue
+        for resource, short in self._shortages(pod, view):
             column = column or Column(np.zeros(len(view), np.intp), reasons)
             # Like the scheduler, name all that a node lacks: each combination so far gets a longer reason.
             reason = "Too many pods" if resource == "pods" else f"Insufficient {resource}"
@@ -144,14 +153,24 @@ class NodeResourcesFit(BuiltIn):
 
     def details(self, pod: Pod, view: View) -> list[str]:
         lacks: list[list[str]] = [[] for _ in range(len(view))]
-        for resource, amount in pod.requests.needs.items():
-            free = view.free(resource)
-            for index in (free < amount).nonzero()[0].tolist() if resource not in self.ignored else ():
+        for resource, short in self._shortages(pod, view):
+            amount, free = pod.requests.needs[resource], view.free(resource)
+            for index in short.nonzero()[0].tolist():
                 needed, left = format_units(resource, amount), format_units(resource, max(int(free[index]), 0))
                 lacks[index].append(
                     "no pod slot free" if resource == "pods" else f"needs {needed} {resource}, {left} free"
                 )
         return ["; ".join(each) for each in lacks]
+
+    def _shortages(self, pod: Pod, view: View) -> Iterator[tuple[str, Array]]:
+        """Each resource with the nodes that lack it. A pod may make up thousands, so it ends once all are refused."""
+        found = []
+        for resource, amount in pod.requests.needs.items():
+            if resource not in self.ignored and np.count_nonzero(short := view.free(resource) < amount):
+                yield resource, short
+                found.append(short)
+                if len(found) >= _SHORTAGES_NAMED and np.any(found, axis=0).all():
+                    return
 
 
 BUILT_IN: list[type[BuiltIn]] = [NodeUnschedulable, NodeAffinity, TaintToleration, NodePorts, NodeResourcesFit]

@@ -190,3 +190,25 @@ def test_node_conditions(refuse, conditions, tolerations, named):
 def test_a_condition_with_an_unknown_status_is_a_mistake():
     with pytest.raises(ExtenderError, match="True, False or Unknown"):
         policy({"filters": [{"type": "NodeConditions", "refuse": ["Ready=No"]}]})
+
+
+def test_a_label_is_followed_as_it_comes_to_the_first_node_and_leaves_the_last():
+    world, asking = World("", node("a"), node("b")), pod("p", **required(label("rank", "Lt", "5")))
+    for changed, fits in [
+        (node("a", labels={"rank": "1"}), "a"),
+        (node("b", labels={"rank": "0"}), "ab"),
+        (node("a", labels={"other": "1"}), "b"),
+        (node("b", labels={"rank": "low"}), ""),
+    ]:
+        world.put(changed)
+        assert world.fits(asking) == set(fits)
+    world.remove(node("a"), node("b"))
+    assert not world.cluster.nodes.label_keys
+
+
+def test_a_pod_that_makes_up_resources_gets_a_reason_of_bounded_length_and_the_right_verdict():
+    made_up = dict.fromkeys((f"example.com/r{number:03}" for number in range(100)), "1")
+    all_but_the_last = dict(list(made_up.items())[:-1])
+    world = World("", node("none"), node("all", allocatable=made_up), node("most", allocatable=all_but_the_last))
+    assert world.fits(pod("p", requests=made_up)) == {"all"}
+    assert world.refusals(pod("p", requests=made_up), ["none"])["none"].count("Insufficient") == 16
