@@ -57,6 +57,7 @@ class Reloader:
         service = self._service
         try:
             policy = await asyncio.to_thread(self._parse, contents)
+            await service.switch_to(policy)  # It may have to read a snapshot again.
         except Exception as error:  # Whatever a file provokes, it must not end the process that every pod waits on.
             service.reloads["error"] += 1
             service.last_reload_ok = False
@@ -65,7 +66,6 @@ class Reloader:
                 "policy not reloaded, the old one stays", extra=fields, exc_info=not isinstance(error, ExtenderError)
             )
         else:
-            await service.switch_to(policy)
             service.reloads["success"] += 1
             service.last_reload_ok = True
             log.info("policy reloaded", extra={"policy": policy.hash})

@@ -1,3 +1,4 @@
+import json
 import re
 import socket
 import subprocess
@@ -7,6 +8,8 @@ from pathlib import Path
 import pytest
 
 from extender.sandbox.process import Process
+from tests.builders import node, pod
+from tests.harness import Extender
 from tests.harness.http import fetch
 
 SERVE = [sys.executable, "-m", "extender", "serve"]
@@ -55,3 +58,13 @@ def test_it_says_why_it_cannot_start(tmp_path, flags, message):
     assert done.returncode == 2
     assert message in done.stderr
     assert "Traceback" not in done.stderr
+
+
+def test_a_reload_that_needs_a_snapshot_which_is_gone_fails_and_the_process_goes_on(tmp_path):
+    (snapshot := tmp_path / "cluster.json").write_text(json.dumps({"items": [node("a"), pod("old", node="a")]}))
+    with Extender(tmp_path, "--snapshot", snapshot, policy={}) as extender:
+        snapshot.unlink()
+        extender.write_policy({"preemption": {"costs": [{"type": "Annotation", "key": "cost"}]}})
+        extender.process.wait_until(lambda: "policy not reloaded" in extender.logs())
+        assert "cluster.json" in extender.logs()
+        assert extender.fits(pod("web"), "a") == {"a"}
