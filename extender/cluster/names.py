@@ -14,6 +14,7 @@ _MAX_WORDS = 32  # A name has at most 253 bytes.
 _MULTIPLIERS = np.random.default_rng(0).integers(2**64, size=_MAX_WORDS, dtype=np.uint64) | 1
 _SLOTS_PER_ROW = 32  # So that about one name in a hundred loses its slot to another.
 _QUOTE = ord('"')
+_VACANT = np.frombuffer(b'"' * 8, np.uint64)[0]  # No key starts so, since a quote ends it.
 
 
 class NameIndex:
@@ -38,7 +39,7 @@ class NameIndex:
         self._slots[self._hash(self._keys[row : row + 1])] = row
 
     def remove(self, row: int) -> None:
-        self.names[row] = self._keys[row] = 0
+        self.names[row], self._keys[row] = 0, _VACANT
 
     def find(self, array: bytes | memoryview) -> Array | None:
         """None unless this is JSON as Go or Python writes it, and the names are known and not too many."""
@@ -74,7 +75,8 @@ class NameIndex:
         bits = (max(size, 1) * _SLOTS_PER_ROW).bit_length()
         self._shift = np.uint64(64 - bits)
         self._slots = np.zeros(1 << bits, np.min_scalar_type(size))
-        used = self._keys[:, 0].nonzero()[0]
+        self._keys[self.names == 0] = _VACANT
+        used = self.names.nonzero()[0]
         self._slots[self._hash(self._keys[used])] = used
 
 

@@ -40,8 +40,11 @@ class Binding(NamedTuple):
     node: str
 
 
+_NOT_TOO_MANY = msgspec.Meta(max_length=MAX_NODES)
+
+
 class _NodeList(Struct):
-    items: Annotated[list[Raw], msgspec.Meta(max_length=MAX_NODES)] | None = None
+    items: Annotated[list[Raw], _NOT_TOO_MANY] | None = None
 
 
 class _Args(Struct, rename="pascal"):
@@ -70,8 +73,8 @@ class _MetaVictims(Struct):
 
 class _PreemptArgs(Struct, rename="pascal"):
     pod: Raw = NULL
-    node_name_to_victims: dict[str, _Victims | None] | None = None
-    node_name_to_meta_victims: dict[str, _MetaVictims | None] | None = None
+    node_name_to_victims: Annotated[dict[str, _Victims | None], _NOT_TOO_MANY] | None = None
+    node_name_to_meta_victims: Annotated[dict[str, _MetaVictims | None], _NOT_TOO_MANY] | None = None
 
 
 class _BindArgs(Struct, rename="pascal"):

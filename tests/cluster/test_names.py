@@ -38,3 +38,9 @@ def test_names_that_lose_their_slot_are_found_too():
 )
 def test_anything_but_an_array_of_names_is_left_to_the_json_decoder(text):
     assert find(World({}, *map(node, "abcd")), text) is None
+
+
+def test_no_bytes_name_the_row_of_a_node_that_is_gone():
+    world = World({}, *map(node, "abcd"))
+    world.remove(node("a"))
+    assert [find(world, f'["{byte * 8}"]') for byte in map(chr, range(128))] == [None] * 128

@@ -82,6 +82,7 @@ async def extender(start):
         ("prioritize", json.dumps({"Pod": {"x": "x" * 9_000_000}, "NodeNames": ["a"]}), "larger than 8 MiB"),
         ("prioritize", json.dumps({"Pod": {}, "NodeNames": ["a"] * 100_001}), "more than 100,000 nodes"),
         ("preempt", '{"Pod":{}}', "neither NodeNameToVictims"),
+        ("preempt", json.dumps({"Pod": {}, "NodeNameToMetaVictims": dict.fromkeys(range(100_001))}), "<= 100000"),
         ("bind", '{"PodName":"web"}', "missing required field"),
         ("bind", json.dumps(bind_call(pod("../secrets"), "a")), "PodName is not a name"),
     ],
