@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from itertools import islice
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -43,6 +44,7 @@ class Engine:
         self.scheduler_names: set[str] = set()  # Those known to call this extender.
         self.evictions_follow = False  # Whether replies to preempt are acted on.
         self._history = History(self.cluster)
+        self._vetoes: WeakKeyDictionary[Waiter, set[str]] = WeakKeyDictionary()  # The causes logged for each pod.
         self.cluster.pod_fields = policy.bound_pod_fields
         at_once(self.switch_to(policy))
 
@@ -159,6 +161,11 @@ class Engine:
             waiter.proposals = {each.node: _by_uid(proposals[each.node]) for each in islice(order, MAX_PROPOSALS)}
             refusing = [(rule.name, "Enforce") for rule, _, _ in result.verdict.enforced]
             waiter.blockers = list(dict.fromkeys([*waiter.blockers, *refusing]))
+            # The scheduler retries at every cluster event, each time with another sample of the nodes.
+            causes = {each.cause for each in result.candidates}
+            if waiter in self._vetoes and causes <= self._vetoes[waiter]:
+                return
+            self._vetoes.setdefault(waiter, set()).update(causes)
         fields |= {"dropped": result.dropped(), "audit": dict(+result.appraiser.audited)}
         log.info(
             "preempting" if result.chosen else "no node to preempt on",

@@ -133,3 +133,13 @@ async def test_calls_recorded_from_a_real_scheduler(start, recording):
     # The snapshot does not show the evictions that made room for them.
     assert refused == unbound <= preemptors
     assert len(refused) == 2
+
+
+async def test_a_veto_is_logged_again_only_if_its_causes_change(start, caplog):
+    caplog.set_level("INFO", "extender")
+    extender = await start(*NODES, pod("victim", cpu=4, node="tainted"), pod("tiny", node="small"))
+    for name, victim in [("tainted", "victim")] * 3 + [("small", "tiny")] * 2:
+        offered = {name: {"Pods": [{"UID": uid(victim)}]}}
+        reply = await extender.call("preempt", {"Pod": pod("p", cpu=4, priority=1), "NodeNameToMetaVictims": offered})
+        assert reply == {"NodeNameToMetaVictims": {}}
+    assert caplog.messages.count("no node to preempt on") == 2
