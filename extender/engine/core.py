@@ -60,7 +60,7 @@ class Engine:
         self.filtered.remember(pod.uid, pod)
         if len(self.scheduler_names) < 100:
             self.scheduler_names.add(pod.scheduler_name)
-        with self._apart(pod):
+        with self._apart(pod), self._history.keeping_places(self.policy, pod):
             verdict = Verdict(self.policy, pod, offer.view, self.stats)
         self._note_filtered(pod, offer, verdict)
         return verdict
@@ -83,7 +83,7 @@ class Engine:
         """Filter once more and take the room, or return the reason against it."""
         if node not in self.cluster.nodes.rows:
             return NOT_YET_KNOWN
-        with self._apart(pod):
+        with self._apart(pod), self._history.keeping_places(self.policy, pod):
             verdict = Verdict(self.policy, pod, View.of(self.cluster, [node]), self.stats)
         if not verdict.passing[0]:
             return verdict.reason(0)
@@ -92,13 +92,14 @@ class Engine:
         return None
 
     def explain(self, pod: Pod) -> dict[str, Any]:
-        with self._apart(pod):
+        with self._apart(pod), self._history.keeping_places(self.policy, pod):
             return explain(self.policy, pod, View.everything(self.cluster), self.scheduler_names)
 
     def opening(self, waiter: Waiter) -> Opening:
         """Look at every node for a waiting pod, without counting it as a decision."""
         pod, view = waiter.pod, View.everything(self.cluster)
-        verdict = Verdict(self.policy, pod, view, UNRECORDED)
+        with self._history.keeping_places(self.policy, pod):
+            verdict = Verdict(self.policy, pod, view, UNRECORDED)
         if not verdict.passing.any():
             if waiter.offered is None and not waiter.proposals:
                 waiter.blockers = [(rule.name, "Enforce") for rule, _, _ in verdict.enforced if not rule.built_in]
