@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Mapping
 from functools import cache
+from itertools import permutations
 from typing import Any, Literal
 
 import orjson
@@ -28,7 +29,7 @@ class EvaluationError(Exception):
 
 
 @cache
-def environment(variables: tuple[str, ...]) -> Any:
+def _environment(variables: tuple[str, ...], *, checking: bool) -> Any:
     return cel.NewEnv(
         variables=dict.fromkeys(variables, cel.Type.Map(cel.Type.STRING, cel.Type.DYN)),
         extensions=[
@@ -37,9 +38,25 @@ def environment(variables: tuple[str, ...]) -> Any:
             ext_math.ExtMath(),
             ext_optional.ExtOptional(),
             ext_strings.ExtStrings(),
+            *([_mixed_comparisons()] if checking else []),
         ],
         functions=declarations(),
     )
+
+
+def _mixed_comparisons() -> Any:
+    """As in Kubernetes, 2.5 > 2 is valid. The evaluator has these, and would refuse to have them declared again."""
+    pairs = list(permutations([cel.Type.INT, cel.Type.UINT, cel.Type.DOUBLE], 2))
+    functions = [
+        cel.FunctionDecl(name, [cel.Overload(f"{name}{i}", cel.Type.BOOL, pair) for i, pair in enumerate(pairs)])
+        for name in ("_<_", "_<=_", "_>_", "_>=_")
+    ]
+    return cel.CelExtension("mixed comparisons", functions)
+
+
+def compile_program(source: str, variables: tuple[str, ...]) -> Any:
+    checked = _environment(variables, checking=True).compile(source.encode())
+    return _environment(variables, checking=False).deserialize(checked.serialize())
 
 
 class Expression:
@@ -47,7 +64,7 @@ class Expression:
         """Raises ValueError if the source is no such expression."""
         self._result = result
         try:
-            self._program = environment(variables).compile(source.encode())
+            self._program = compile_program(source, variables)
         except RuntimeError as error:
             raise ValueError(_compile_error(str(error), source, variables)) from None
         if (actual := self._program.return_type().name()) not in _RESULT_TYPES[result]:
@@ -91,7 +108,7 @@ def _check_literals(tree: Expr) -> None:
         if expr.kind != "call":
             continue
         if expr.value == "matches" and (pattern := expr.children[1].text) is not None:
-            outcome = environment(("a",)).compile("''.matches(a.pattern)").eval(data={"a": {"pattern": pattern}})
+            outcome = compile_program("''.matches(a.pattern)", ("a",)).eval(data={"a": {"pattern": pattern}})
             if outcome.type() == cel.Type.ERROR:
                 raise ValueError(_without_status(outcome.value()))
         elif all(child.kind == "constant" for child in expr.children):

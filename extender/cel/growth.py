@@ -54,7 +54,9 @@ class _Estimate:
             return self.size(length.children[0], local, times)
         if length.kind == "constant" and length.value <= MAX_ITERATIONS:
             return max(int(length.value), 1)
-        raise ValueError(f"lists.range takes only a size() or a number from 0 to {MAX_ITERATIONS}")
+        if length.kind == "call" and length.value in ("_+_", "_-_", "_/_"):
+            return sum(self._range(each, local, times) for each in length.children)
+        raise ValueError(f"lists.range takes only a size() or a number from 0 to {MAX_ITERATIONS}, with + - or /")
 
     def _loop(self, expr: Expr, local: Mapping[str, int], times: int) -> int:
         element, accumulator = expr.value

@@ -29,6 +29,8 @@ TRUE = [
     "node.metadata.labels[pod.spec.priority == 5 ? 'tier' : 'rank'] == 'gold'",
     "pod.spec.priority > 4.5 && !has(pod.metadata.deletionTimestamp)",
     "pod.metadata.annotations.path.size() == 8",
+    # Numbers of any two types can be ordered.
+    "quantity('2500m').asApproximateFloat() > 2 && size(pod.spec.containers) <= 1.5 && 1u < 2 && 2.0 >= 2u",
     # Optional syntax
     "node.metadata.labels[?'zone'].orValue('none') == 'none' && node.metadata.labels[?'tier'].hasValue()",
     "pod.spec.?affinity.?nodeAffinity.orValue(1) == 1",
@@ -36,6 +38,7 @@ TRUE = [
     # Extensions
     "node.metadata.labels.version.split('-')[1].upperAscii() == 'EKS' && '%d'.format([7]) == '7'",
     "[[2], [1, 2]].flatten().distinct().sort() == [1, 2] && lists.range(3) == [0, 1, 2]",
+    "lists.range(size(node.metadata.labels) - 1) == [0, 1, 2] && lists.range(4 / 2 + 1) == [0, 1, 2]",
     "math.greatest(1, 7, 3) == 7 && math.ceil(1.2) == 2.0",
     "cel.bind(labels, node.metadata.labels, labels.tier + labels.rank == 'gold7')",
     "[1, 2].sum() == 3 && [0.5, 2.0].max() == 2.0 && [3, 2].min() == 2 && [].sum() == 0",
@@ -103,7 +106,7 @@ MISTAKES = {
     "victim.spec.priority > 0": "the variables here are pod, node, namespaceObject, metrics",
     "node.metadata.name.shout()": "there is no function shout",
     "1 + 1": "must give a boolean, not int",
-    "double(pod.spec.priority) > 1": "as in 1.0",
+    "double(pod.spec.priority) * 2 > 1.0": "as in 1.0",
     "node.labels['a'] == 'b'": "did you mean node.metadata.labels?",
     "node.metadata.lables['a'] == 'b'": "did you mean node.metadata.labels?",
     "has(pod.sepc.affinity)": "did you mean pod.spec?",
@@ -118,6 +121,7 @@ HOSTILE = {
     "garbage in a loop": ("cel.bind(r, lists.range(9000), r.all(a, size(r + r) > 0))", "too much memory"),
     "a huge range": ("lists.range(1000000000).size() > 0", "lists.range takes only"),
     "a range that a pod chooses": ("lists.range(pod.spec.priority).size() > 0", "lists.range takes only"),
+    "a range less a negative": ("lists.range(1 - -1000000000).size() > 0", "lists.range takes only"),
     "doubling": ("cel.bind(a, 'xx', " + "cel.bind(a, a + a + a + a, " * 14 + "a == ''" + ")" * 15, "too much memory"),
     "squaring": ("['xxxxxxxxxx']" + ".map(a, a.replace('x', a))" * 4 + " == []", "too much memory"),
     "deep brackets": ("(" * 500 + "true" + ")" * 500, "recursion limit"),

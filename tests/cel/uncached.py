@@ -5,7 +5,7 @@ import functools
 
 from cel_expr_python import cel
 
-from extender.cel.expression import environment
+from extender.cel.expression import compile_program
 
 VARIABLES = ("pod", "node", "namespaceObject", "metrics")
 FAILED = "failed"
@@ -13,7 +13,7 @@ FAILED = "failed"
 
 @functools.lru_cache(maxsize=64)
 def _program(source):
-    return environment(VARIABLES).compile(source)
+    return compile_program(source, VARIABLES)
 
 
 def uncached(source, metrics=None, **objects):
