@@ -14,6 +14,7 @@ from extender.rules import match
 from extender.rules.base import Rule
 from extender.rules.builtin import BUILT_IN
 from extender.rules.model import Scope
+from extender.yamlfile import Map
 
 DEFAULT_POLICY = Path(__file__).with_name("default.yaml")
 _RULE_LISTS: list[Location] = [("filters",), ("scores",), ("preemption", "protect"), ("preemption", "costs")]
@@ -41,6 +42,7 @@ def build_policy(document: Document, *, has_cluster: bool = True) -> Policy:
         query_names=list(queries) if isinstance(queries, dict) else [],
         digest=hashlib.sha256(orjson.dumps(document.root, option=orjson.OPT_SORT_KEYS)).hexdigest()[:12],
     )
+    _name_protections(document)
     document.reject(_repeated_names(document))
     policy = document.validate(Policy, scope)
     if not has_cluster:
@@ -56,6 +58,14 @@ def listed_rules(policy: Policy) -> Iterator[tuple[Location, Rule]]:
             yield (*location, index), rule
 
 
+def _name_protections(document: Document) -> None:
+    """They have no type to tell them apart, so one without a name goes by its place in the list."""
+    rules = document.at(("preemption", "protect"))
+    for index, rule in enumerate(rules if isinstance(rules, list) else ()):
+        if isinstance(rule, Map) and "name" not in rule:
+            rule["name"], rule.lines["name"] = f"Protection-{index + 1}" if index else "Protection", rule.line
+
+
 def _repeated_names(document: Document) -> Iterator[tuple[Location, str]]:
     """From the raw document, so that these are reported along with other mistakes."""
     for location in _RULE_LISTS:
@@ -63,7 +73,7 @@ def _repeated_names(document: Document) -> Iterator[tuple[Location, str]]:
         taken = {rule.__name__ for rule in BUILT_IN} if location == ("filters",) else set()
         for index, rule in enumerate(rules if isinstance(rules, list) else ()):
             if isinstance(rule, dict):
-                name = rule.get("name") or rule.get("type") or ("Protection" if "protect" in location else None)
+                name = rule.get("name") or rule.get("type")
                 if isinstance(name, str) and name in taken:
                     yield (*location, index, "name"), f"another rule is already named {name!r}: give each its own name"
                 taken.add(str(name))

@@ -108,6 +108,11 @@ def test_an_unquoted_label_value_stays_as_it_was_typed(value):
     assert policy.exempt[0].pod_selector.matches({"k": value})
 
 
+def test_protections_need_no_names():
+    policy = parse_policy(f"{HEADER}preemption: {{protect: [{{}}, {{name: a}}, {{minRuntime: 1m}}]}}".encode())
+    assert [rule.name for rule in policy.preemption.protect] == ["Protection", "a", "Protection-3"]
+
+
 def test_anchors_and_merges_work():
     text = "filters: [&a {name: a, type: PodLimit, max: 1, per: Owner}, {<<: *a, name: b, max: 2}]"
     assert [(rule.max, rule.per) for rule in parse_policy(f"{HEADER}{text}".encode()).filters] == [

@@ -65,10 +65,12 @@ def test_a_relabelled_node_changes_sides():
     )
 
 
-@pytest.mark.parametrize(
-    ("rule", "cause"),
-    [({}, "needs nodeSelector or names"), ({"names": ["a"], "invert": True, "exclusive": True}, "negate the selector")],
-)
-def test_a_rule_without_a_meaning_does_not_load(rule, cause):
-    with pytest.raises(ExtenderError, match=cause):
-        policy({"filters": [{"type": "NodeSelector", **rule}]})
+def test_inverted_and_exclusive_the_set_is_for_exempt_pods_alone():
+    pools = world(**POOL, exclusive=True, invert=True)
+    fits = [pools.fits(pod("p", namespace=name)) for name in ("team-a", "other", "kube-system")]
+    assert fits == [{"b-1"}, {"b-1"}, ALL]
+
+
+def test_a_rule_without_a_set_does_not_load():
+    with pytest.raises(ExtenderError, match="needs nodeSelector or names"):
+        policy({"filters": [{"type": "NodeSelector"}]})

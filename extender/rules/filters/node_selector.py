@@ -28,8 +28,6 @@ class NodeSelector(ClassFilter):
     def _check(self) -> Self:
         if self.node_selector is None and self.names is None:
             raise ValueError("needs nodeSelector or names")
-        if self.invert and self.exclusive:
-            raise ValueError("invert with exclusive would close the set to all pods: negate the selector instead")
         return self
 
     @cached_property
