@@ -56,6 +56,7 @@ CHOICES = {
         "y",
     ),
     "a pod that is already ending before any other": ([priced("x", 2, -5), priced("y", 2, 9, terminating=True)], "y"),
+    "no mirror pod, which would free nothing": ([priced("x", 2, owner="Node/a"), priced("y", 2, 9)], "y"),
     "room for a nominated pod as well": ([priced("x", 2, 5), priced("y", 2, 4), nominated(2, 1000)], "xy"),
     "but not for one of lower priority": ([priced("x", 2, 5), priced("y", 2, 4), nominated(2, 999)], "y"),
     "nobody of the preemptor's priority": ([priced("x", 4, priority=1000)], ""),
@@ -129,6 +130,12 @@ def test_a_pod_whose_bind_is_under_way_is_not_chosen():
     cluster = world(RESELECT, node("a", cpu=6), kept(), priced("x", 2, 9))
     cluster.cluster.reserve(record(priced("binding", 2, on=None)), "a")
     assert evicts(cluster, urgent(cpu=2), kept()) == {"a": ["x"]}
+
+
+def test_the_agent_that_the_node_needs_is_not_chosen():
+    filters = [{"type": "NodeAgent", "namespace": "mesh", "podSelector": "app=db"}]
+    pods = kept(), priced("agent", 2, namespace="mesh", labels=DB), priced("x", 2, 9)
+    assert evicts(world(RESELECT, node("a", cpu=6), *pods, filters=filters), urgent(cpu=2), kept()) == {"a": ["x"]}
 
 
 def test_a_pod_whose_cost_fails_is_not_chosen():

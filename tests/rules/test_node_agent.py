@@ -46,6 +46,10 @@ def test_the_node_closes_again_when_its_agent_fails():
     assert world.fits(pod("p")) == set()
 
 
+def test_a_rule_in_audit_lets_its_agent_past_no_enforced_rule():
+    assert World({"filters": [CNI, CSI | {"mode": "Audit"}]}, node("n")).fits(csi(on=None)) == set()
+
+
 def test_only_the_selected_nodes_need_it():
     nodes = node("linux", labels={"os": "linux"}), node("windows", labels={"os": "windows"})
     assert World({"filters": [{**CNI, "nodeSelector": "os=linux"}]}, *nodes).fits(pod("p")) == {"windows"}

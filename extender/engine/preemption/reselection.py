@@ -10,6 +10,8 @@ from extender.engine.preemption.cover import Item, cheapest_cover
 from extender.engine.preemption.victims import Appraiser
 from extender.kube.node import Node
 from extender.kube.pod import Pod
+from extender.policy.schema import Policy
+from extender.rules.filters.node_agent import NodeAgent
 
 _MOST_CONSIDERED = 500  # On one node, which bounds the depth of the search.
 _PER_VICTIM = 1e-9  # So that of two sets at the same cost the smaller wins.
@@ -29,7 +31,7 @@ def reselect(
     pods = list(cluster.pods_on(node.name).values())
     # The scheduler may not know a reserved pod as running, and one unknown victim fails the whole reply.
     lower = [pod for pod in pods if pod.priority < preemptor.priority and pod.uid not in cluster.reserved]
-    if not (eligible := appraiser.unprotected(lower)):
+    if not (eligible := appraiser.unprotected(_worth_evicting(appraiser.policy, lower))):
         return None
     if any(selector.matches(preemptor.labels) for pod in (*pods, *proposed) for selector in pod.affinity.repels):
         return None
@@ -59,6 +61,15 @@ def reselect(
             if chosen := cheapest_cover(items[:end], needed, limits, steps):
                 return [priced[each][0] for each in chosen]
     return None
+
+
+def _worth_evicting(policy: Policy, pods: list[Pod]) -> list[Pod]:
+    """A static pod runs on when its mirror is deleted, and a node without its agent is closed."""
+    pods = [pod for pod in pods if pod.owner_kind != "Node"]
+    for rule in policy.filters:
+        if isinstance(rule, NodeAgent) and not rule.audit:
+            pods = [pod for pod in pods if not rule.is_agent(pod)]
+    return pods
 
 
 def _lacking(appraiser: Appraiser, node: Node, pods: Sequence[Pod], proposed: Sequence[Pod]) -> dict[str, int]:

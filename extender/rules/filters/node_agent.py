@@ -30,7 +30,8 @@ class NodeAgent(Filter):
 
     @cached_property
     def _agents(self) -> list["NodeAgent"]:
-        return [rule for rule in self.policy.filters if isinstance(rule, NodeAgent)]
+        rules = [rule for rule in self.policy.filters if isinstance(rule, NodeAgent)]
+        return [rule for rule in rules if self.audit or not rule.audit]  # One in Audit must open nothing.
 
     @cached_property
     def _reason(self) -> str:
@@ -45,9 +46,12 @@ class NodeAgent(Filter):
     def refuse(self, pod: Pod, view: View) -> Column | None:
         # Every agent's pods pass, or two agents could wait for each other.
         for agent in self._agents:
-            if pod.namespace == agent.namespace and agent.pod_selector.matches(pod.labels):
+            if agent.is_agent(pod):
                 return None
         return refuse_where(self.waiting(view), self._reason)
+
+    def is_agent(self, pod: Pod) -> bool:
+        return pod.namespace == self.namespace and self.pod_selector.matches(pod.labels)
 
     def waiting(self, view: View) -> Array:
         """Where the agent is needed and not Ready."""
