@@ -15,6 +15,7 @@ from extender.kube.pod import Pod
 from extender.rules import types_in
 from extender.rules.base import Cost, Filter, Rule, Score
 from extender.rules.builtin import BUILT_IN, BuiltInName
+from extender.rules.filters.node_agent import NodeAgent
 from extender.rules.match import PodMatch, PodMatches, any_matches
 from extender.rules.model import LabelKey, Mode, Model
 from extender.rules.prometheus import Prometheus
@@ -89,6 +90,11 @@ class Policy(Model):
     @cached_property
     def packs(self) -> bool:
         return any(isinstance(rule, Resources) and rule.strategy == "MostAllocated" for rule in self.scores)
+
+    @cached_property
+    def counts_pods(self) -> bool:
+        """Whether a pod that is bound, and not yet Ready, can close a node to others under a listed filter."""
+        return any(rule.counts() and not isinstance(rule, NodeAgent) for rule in self.filters)
 
     @cached_property
     def features(self) -> set[Feature]:

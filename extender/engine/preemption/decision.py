@@ -2,8 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -20,7 +19,6 @@ from extender.engine.preemption.reselection import lacks_only_room, reselect
 from extender.engine.preemption.victims import Appraiser
 from extender.engine.stats import UNRECORDED, Stats
 from extender.kube.pod import Pod
-from extender.kube.resources import Requests
 from extender.policy.schema import Policy
 from extender.rules.match import reads_namespace
 
@@ -176,23 +174,11 @@ class Preemption:
         return verdict
 
     def _judge(self, candidates: list[Candidate], stats: Stats) -> Verdict:
-        with self._nominees_landed():
+        # Or three replicas could each evict a pod in a zone that a PodLimit opens to one.
+        nominees = self._history.nominees(self._pod, imminent=True) if self._policy.counts_pods else []
+        with self._history.landed(nominees):
             view = View.of(self._cluster, [each.node for each in candidates], [each.victims for each in candidates])
             return Verdict(self._policy, self._pod, view, stats)
-
-    @contextmanager
-    def _nominees_landed(self) -> Iterator[None]:
-        """Or three replicas could each evict a pod in a zone that a PodLimit opens to one."""
-        counting = any(rule.counts() for rule in self._policy.filters)
-        nominees = self._history.nominees(self._pod, imminent=True) if counting else []
-        try:
-            for pod in nominees:
-                # The scheduler has allowed for the room that they take.
-                self._cluster.reserve(replace(pod, requests=Requests({}, {}), host_ports=()), pod.node_name)
-            yield
-        finally:
-            for pod in nominees:
-                self._cluster.release(pod.uid)
 
     def _appraise(self, candidates: list[Candidate]) -> None:
         view = View.of(self._cluster, [candidate.node for candidate in candidates])

@@ -1,7 +1,8 @@
 """What the last calls imply for preemption. The scheduler goes on to the next pod before any watch shows it."""
 
 from collections import deque
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -12,10 +13,13 @@ from extender.cluster.view import View
 from extender.engine.filtering import Verdict
 from extender.kube.objects import Budget
 from extender.kube.pod import Pod
+from extender.kube.resources import Requests
+from extender.policy.schema import Policy
 
 _PROMISE_LASTS = 10
 _DOUBT_LASTS = 2
 _MOST_DOUBTED = 100
+_AS_IS = nullcontext()
 
 
 class Promise(NamedTuple):
@@ -39,6 +43,7 @@ class History:
         self._cluster = cluster
         self._promises: deque[Promise] = deque()
         self._doubts: Recent[str, _Doubt] = Recent(2048)
+        self._preemptors: Recent[str, float] = Recent(256)  # By UID: when its nomination should have shown.
 
     def note_refusal(self, pod: Pod, view: View, verdict: Verdict) -> None:
         """For a filter call that left the pod without a node."""
@@ -57,8 +62,9 @@ class History:
     def note_choice(self, pod: Pod, node: str | None, charges: dict[str, list[Budget]]) -> None:
         """`node` is None if the scheduler has several to choose from."""
         self._doubts.pop(pod.uid, None)
+        expires = self._preemptors.remember(pod.uid, self._cluster.clock() + _PROMISE_LASTS)
         if node:
-            self.promises().append(Promise(pod.uid, node, charges, self._cluster.clock() + _PROMISE_LASTS))
+            self.promises().append(Promise(pod.uid, node, charges, expires))
 
     def promises(self) -> deque[Promise]:
         now = self._cluster.clock()
@@ -71,14 +77,44 @@ class History:
 
         `imminent` leaves out those that wait for no victim, whose nomination may never come to anything.
         """
+        pending = self._cluster.pending.values()
+        rivals = (pod for pod in pending if pod.priority >= preemptor.priority and pod.uid != preemptor.uid)
+        return self._as_nominated(rivals, imminent=imminent)
+
+    def keeping_places(self, policy: Policy, pod: Pod) -> AbstractContextManager[None]:
+        """While it lasts, preemptors of higher priority than the pod count on their nominated nodes.
+
+        Or a victim's replacement takes the place that was freed in a PodLimit's zone, and is evicted in turn, for ever.
+        """
+        if not self._preemptors or not policy.counts_pods:
+            return _AS_IS
+        now, rivals = self._cluster.clock(), []
+        for uid, shows_by in list(self._preemptors.items()):
+            rival = self._cluster.pending.get(uid)
+            if now >= shows_by and not (rival and rival.nominated_node):
+                del self._preemptors[uid]
+            elif rival and rival.priority > pod.priority:
+                rivals.append(rival)
+        return self.landed(self._as_nominated(rivals)) if rivals else _AS_IS
+
+    @contextmanager
+    def landed(self, nominees: list[Pod]) -> Iterator[None]:
+        try:
+            for pod in nominees:
+                # The scheduler has allowed for the room that they take.
+                self._cluster.reserve(replace(pod, requests=Requests({}, {}), host_ports=()), pod.node_name)
+            yield
+        finally:
+            for pod in nominees:
+                self._cluster.release(pod.uid)
+
+    def _as_nominated(self, pods: Iterable[Pod], *, imminent: bool = False) -> list[Pod]:
         promised = {each.preemptor: each.node for each in self.promises()}
         nominees = []
-        for uid, pod in self._cluster.pending.items():
-            node = promised.get(uid) or pod.nominated_node
-            if not node or pod.priority < preemptor.priority or uid == preemptor.uid:
-                continue
-            waiting = not pod.terminating and uid not in self._cluster.reserved
-            if waiting and (not imminent or uid in promised or self._is_clearing(node)):
+        for pod in pods:
+            node = promised.get(pod.uid) or pod.nominated_node
+            waiting = node and not pod.terminating and pod.uid not in self._cluster.reserved
+            if waiting and (not imminent or pod.uid in promised or self._is_clearing(node)):
                 nominees.append(replace(pod, node_name=node))
         return nominees
 
