@@ -19,6 +19,9 @@ MAX_DEPTH = 100
 MAX_ALIASED_VALUES = 200_000
 MAX_ALIASED_CHARACTERS = 20_000_000
 _NULLS = ("", "~", "null", "Null", "NULL")
+_NBSP = "\N{NO-BREAK SPACE}"
+_PASTED = "there is a no-break space here, as text copied from a web page has: use a plain one"
+_TEMPLATE = "if this is a template, render it first, as with helm template"
 
 
 class Problem(NamedTuple):
@@ -76,6 +79,8 @@ class Reader:
         try:
             for event in self._events:
                 if isinstance(event, yaml.NodeEvent) and (value := self._value(event, 0)) is not None:
+                    if isinstance(value, Plain) and f":{_NBSP}" in value:
+                        raise FileError(self._problem(event, _PASTED))
                     yield value
         except yaml.MarkedYAMLError as error:
             raise FileError(self._syntax_error(error)) from None
@@ -91,8 +96,10 @@ class Reader:
             cause += f" ({error.context} from line {error.context_mark.line + 1})"
         number = mark.line if mark else 0
         lines = list(islice(io.BytesIO(self._data), max(number - 1, 0), number + 1))
-        if any("\N{NO-BREAK SPACE}".encode() in line for line in lines):
-            cause += "; there is a no-break space here, as text copied from a web page has: use a plain one"
+        if any(_NBSP.encode() in line for line in lines):
+            cause += f"; {_PASTED}"
+        elif any(line.lstrip().startswith(b"{{") for line in lines):
+            cause += f"; {_TEMPLATE}"
         elif any(line.startswith(b"```") for line in lines):
             cause += "; take out the ``` lines around it"
         elif "cannot start any token" in cause:
@@ -174,8 +181,10 @@ class Reader:
             key = self._value(event, depth + 1)
             if isinstance(event, yaml.ScalarEvent):
                 key = event.value
+                if _NBSP in key and not event.style:  # As indentation, it would move the key to another map.
+                    raise FileError(self._problem(event, _PASTED))
             elif not isinstance(key, str):
-                raise FileError(self._problem(event, "a key must be text"))
+                raise FileError(self._problem(event, f"a key must be text; {_TEMPLATE}"))
             on_item = self._on_item if depth == 0 and key == "items" else None
             value = self._value(next(self._events), depth + 1, on_item)
             if key == "<<":
