@@ -1,6 +1,5 @@
 """Reads recordings: JSON Lines, one call to the extender on each line."""
 
-import codecs
 import io
 import json
 from collections.abc import Callable, Iterator
@@ -69,7 +68,7 @@ def read_calls(path: Path, warn: Callable[[str], None]) -> Iterator[Call]:
 def _lines(path: Path) -> Iterator[bytes]:
     try:
         with io.BufferedReader(io.FileIO(path), 1 << 20) as file:
-            if (encoding := json.detect_encoding(file.peek(4)[:4])).startswith("utf-8"):
+            if (encoding := json.detect_encoding(file.peek(4)[:4])) == "utf-8":
                 yield from file
             else:  # As PowerShell saves what passes through it.
                 yield from map(str.encode, io.TextIOWrapper(file, encoding, "replace"))
@@ -78,7 +77,7 @@ def _lines(path: Path) -> Iterator[bytes]:
 
 
 def _parse(text: bytes, number: int, offset: int) -> Call:
-    text = text.removeprefix(codecs.BOM_UTF8).rstrip()
+    text = text.rstrip()
     try:
         line = _decode(text)
     except msgspec.ValidationError as error:
@@ -87,7 +86,7 @@ def _parse(text: bytes, number: int, offset: int) -> Call:
         # A cut inside a number or an escape is reported as a wrong character.
         if text.startswith(b"{") and ("truncated" in str(error) or not text.endswith((b"}", b"},"))):
             raise _CutOff from None
-        raise ValueError(f"{error}; a recording is JSON Lines, not compressed") from None
+        raise ValueError(f"{error}; a recording has one JSON object on each line, and is not compressed") from None
     except RecursionError:
         raise ValueError("the JSON is nested too deeply") from None
     if line.verb not in VERBS:
