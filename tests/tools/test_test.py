@@ -157,6 +157,13 @@ def test_real_objects_can_stand_in_for_the_short_forms(attempt, write):
     assert result.exit_code == 0, result.output
 
 
+def test_a_manifest_of_unknown_priority_cannot_pass_for_one_that_preempts_nothing(attempt, write):
+    write("app.yaml", pod("app", cpu=4, priorityClassName="high"))
+    full = "nodes: {a: {}}\npods: {low: {node: a, requests: {cpu: 8}}}\n"
+    assert attempt("pod: {file: app.yaml}, expect: {fits: []}", given=full).exit_code == 0
+    assert "no PriorityClass 'high'" in attempt("pod: {file: app.yaml}, expect: {victims: {}}", given=full).stderr
+
+
 def test_one_test_leaves_nothing_for_the_next(attempt):
     first = "nodes: {d: {}}, pods: {p: {node: a, requests: {cpu: 8}}}, expect: {fits: [a, b, d]}"
     result = attempt(f"{first}}}\n  - {{name: next, pod: {{requests: {{cpu: 8}}}}, expect: {{fits: [a, b]}}")

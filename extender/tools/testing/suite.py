@@ -124,13 +124,15 @@ class Suite:
             except ExtenderError as error:
                 self._mistakes.append(((*location, "file"), str(error).replace("--name", "name")))
                 return None
+            # Taken for 0, it would preempt nothing, and a test that expects no victims would pass.
+            if case.expect.victims is not None and pod.priority_class and not pod.priority:
+                self._require_class((*location, "file"), pod.priority_class, cluster)
         return pod and replace(pod, uid=f"to place {pod}", node_name="", created=NOW - new.waited)
 
     def _pod(self, manifest: dict[str, Any], location: Location, cluster: Cluster) -> Pod | None:
         name = manifest["spec"].get("priorityClassName")
         if isinstance(name, str) and "priority" not in manifest["spec"]:
-            known = [*SYSTEM_CLASSES, *cluster.priority_classes]
-            self._require((*location, "priorityClassName"), name, known, "priority given, and no PriorityClass")
+            self._require_class((*location, "priorityClassName"), name, cluster)
         try:
             return pod_from_manifest(orjson.dumps(manifest), cluster.priority_classes)
         except UNREADABLE as error:
@@ -156,6 +158,10 @@ class Suite:
                 known, what = (pods, f"pod on {node} named") if key == "victims" else (rules, "filter")
                 for index, name in enumerate(value if isinstance(value, list) else ()):
                     self._require((*location, key, node, index), name, known, what)
+
+    def _require_class(self, location: Location, name: str, cluster: Cluster) -> None:
+        known = [*SYSTEM_CLASSES, *cluster.priority_classes]
+        self._require(location, name, known, "priority given, and no PriorityClass")
 
     def _require(self, location: Location, name: str, known: Collection[str], what: str) -> None:
         if name not in known:
