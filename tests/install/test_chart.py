@@ -67,6 +67,7 @@ def test_a_cluster_without_sidecars_is_refused():
         ({"scheduler": {"image": {"tags": "v1"}}}, "tags"),
         ({"extender": {"maxStaleness": "soon"}}, "maxStaleness"),
         ({"policy": ""}, "as from an empty file"),
+        ({"policy": "policy.yaml"}, "use --set-file"),
         ({"schedulerName": "default-scheduler"}, "two schedulers would place the same pods"),
         ({"mode": "ExtenderOnly", "extenderOnly": {"tlsSecret": "tls"}}, "needs extenderOnly.nodeName"),
         ({"mode": "ExtenderOnly", "extenderOnly": {"nodeName": "a"}}, "needs extenderOnly.tlsSecret"),

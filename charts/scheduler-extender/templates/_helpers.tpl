@@ -65,6 +65,8 @@ tolerations: {{- toYaml . | nindent 2 }}
 {{- $policy := .Values.policy -}}
 {{- if and (kindIs "string" $policy) (not $policy) -}}
 {{- fail "policy is empty text, as from an empty file. For the default policy, use --set policy=null" -}}
+{{- else if and (kindIs "string" $policy) (not (contains ":" $policy)) -}}
+{{- fail (printf "policy is the text %.80q, not a policy. For a file, use --set-file policy=FILE" $policy) -}}
 {{- else if not $policy -}}
 {{- .Files.Get "files/default-policy.yaml" -}}
 {{- else if kindIs "map" $policy -}}
