@@ -46,9 +46,11 @@ def address(text: str) -> tuple[str, int]:
 
 def url(text: str) -> str:
     parts = urlsplit(text)
-    if parts.scheme in ("http", "https") and parts.hostname and parts.hostname.encode("idna") and parts.port != 0:
-        return text
-    raise ValueError("it must look like http://127.0.0.1:8888 or https://host/prefix")
+    # The port and the encoding raise ValueError too.
+    has_address = parts.hostname and parts.hostname.encode("idna") and parts.port != 0
+    if parts.scheme not in ("http", "https") or not has_address or re.search(r"[\s?#]", text):
+        raise ValueError("it must look like http://127.0.0.1:8888 or https://host/prefix")
+    return text
 
 
 def tls_options(command: F) -> F:

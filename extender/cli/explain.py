@@ -4,7 +4,17 @@ from typing import Any
 
 import click
 
-from extender.cli._options import FILE, client_tls, output_option, print_json, show, source_options, tls_options, url
+from extender.cli._options import (
+    FILE,
+    client_tls,
+    output_option,
+    print_json,
+    show,
+    source_options,
+    tls_options,
+    url,
+    warn,
+)
 
 
 @click.command("explain")
@@ -72,6 +82,8 @@ def command(
     else:
         choice = SourceChoice(**source)
         answer = asyncio.run(asking.ask_engine(subject, load_policy(choice.policy_file(policy)), choice))
+        if not (policy or choice.example or choice.snapshots):
+            warn("this is by the default policy; for the one that the cluster runs, give --policy or --server")
     result = report.read(answer)
     if output == "json":
         print_json(answer)

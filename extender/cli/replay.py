@@ -1,5 +1,6 @@
 import math
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,21 +14,9 @@ if TYPE_CHECKING:
     from extender.replay.results import Results
 
 
-def _seconds(ctx: click.Context, param: click.Parameter, text: str | None) -> float | None:
-    from extender.kube.duration import parse_duration
-
-    if text is None:
-        return None
-    # A bare number is in the unit that the report gives it in.
-    if text.replace(".", "", 1).isdecimal():
-        text += "ms" if param.name == "max_p99" else "s"
-    try:
-        seconds = parse_duration(text)
-    except ValueError as error:
-        raise click.BadParameter(str(error)) from None
-    if seconds <= 0:
-        raise click.BadParameter("it must be more than zero")
-    return seconds
+def _duration_in(unit: str) -> Callable[[str], float]:
+    """A bare number is in the unit that the report gives it in."""
+    return lambda text: _options.duration(text + unit if text.replace(".", "", 1).isdecimal() else text)
 
 
 def _paths(renamed: tuple[str, ...], bind: bool) -> "dict[Verb, str]":
@@ -54,10 +43,16 @@ def _paths(renamed: tuple[str, ...], bind: bool) -> "dict[Verb, str]":
 @click.option(
     "--concurrency", type=click.IntRange(1, 1000), default=1, show_default=True, metavar="N", help="Calls at a time."
 )
-@click.option("--duration", callback=_seconds, metavar="T", help="Repeat the recording for this long, such as 30s.")
+@click.option(
+    "--duration", type=_duration_in("s"), metavar="T", help="Repeat the recording for this long, such as 30s."
+)
 @click.option("--bind", is_flag=True, help="Send the binds too. They bind real pods.")
-@click.option("--max-p99", callback=_seconds, metavar="T", help="Fail if any verb's p99 is above this, such as 5ms.")
-@click.option("--timeout", callback=_seconds, default="5s", show_default=True, metavar="T", help="Limit for one call.")
+@click.option(
+    "--max-p99", type=_duration_in("ms"), metavar="T", help="Fail if any verb's p99 is above this, such as 5ms."
+)
+@click.option(
+    "--timeout", type=_duration_in("s"), default="5s", show_default=True, metavar="T", help="Limit for one call."
+)
 @click.option("--verb", "verbs", multiple=True, metavar="VERB=PATH", help="Send a verb elsewhere; no PATH skips it.")
 @tls_options
 @click.option("--tls-server-name", metavar="NAME", help="The name on the extender's certificate, if not the URL's.")

@@ -1,20 +1,14 @@
 import re
-from urllib.parse import urlsplit
 
 import click
+
+from extender.cli._options import url
 
 
 def scheduler_name(text: str) -> str:
     """The scheduler takes any name for a profile, but not for its lease."""
     if len(text) > 253 or not re.fullmatch(r"[a-z0-9]+(?:(?:-+|\.)[a-z0-9]+)*", text):
         raise ValueError(f"{text!r} is not a name of lower-case letters, digits, - and ., such as my-scheduler")
-    return text
-
-
-def url(text: str) -> str:
-    parts = urlsplit(text)
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or re.search(r"[\s?#]", text):
-        raise ValueError(f"{text!r} is not a URL such as http://127.0.0.1:8888")
     return text
 
 

@@ -1,6 +1,7 @@
 """docs/tools.md is true: its files are written, its commands run, and they print what it shows."""
 
 import re
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -24,13 +25,22 @@ def test_a_command_prints_what_the_page_shows(run, write, tmp_path, line, shown)
     assert re.fullmatch(".*".join(map(re.escape, shown.split("...\n"))), result.stdout, re.DOTALL), result.stdout
 
 
+def test_a_misspelt_command_gets_a_suggestion(run):
+    assert "'explain'" in run("explian").stderr
+
+
+def test_ctrl_c_is_not_taken_for_the_answer_no(run, monkeypatch):
+    monkeypatch.setattr("extender.errors.read_file", lambda _: signal.default_int_handler(signal.SIGINT, None))
+    assert run("check policy.yaml").exit_code == 130
+
+
 def test_help_has_examples_and_loads_no_heavy_library():
     script = """
 import sys
 from extender.cli import main
-for command in ("check", "diff", "explain", "replay", "test"):
+for command in main.commands:
     main([command, "--help"], standalone_mode=False)
 assert not {"aiohttp", "numpy", "pydantic", "rich", "yaml"} & sys.modules.keys()
 """
     output = subprocess.run([sys.executable, "-c", script], stdout=subprocess.PIPE, text=True, check=True).stdout
-    assert output.count("Examples:") == 5
+    assert output.count("Examples:") == 8

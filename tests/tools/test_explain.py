@@ -217,5 +217,6 @@ def test_on_a_live_cluster_it_changes_nothing_and_a_manifest_is_the_pod_that_it_
     cluster.create(template)
     before = cluster.pod("web")
     assert json.loads(run(f"explain web {flags}").stdout) == foreseen
+    assert "by the default policy" in run(f"explain web --kubeconfig {cluster.plane.kubeconfig}").stderr
     assert (foreseen["fits"], foreseen["nodes"]["lost"]["scores"]) == (["lost"], {"CEL": 7})
     assert (cluster.pod("web"), cluster.events("web")) == (before, [])
