@@ -5,7 +5,7 @@ import logging
 import pytest
 
 from extender.engine.preemption.decision import OUTCOMES
-from tests.builders import budget, container, namespace, node, pod, priority_class
+from tests.builders import budget, container, namespace, node, pod, priority_class, uid
 from tests.preemption.asking import ago, by_node, evicts, reply, urgent, world
 
 ZONE = "topology.kubernetes.io/zone"
@@ -123,6 +123,38 @@ class TestAPodLimitCountsEarlierPreemptors:
 
     def test_nor_those_that_wait_for_nothing(self):
         assert evicts(self.start(self.nominated()), self.second, self.b)
+
+
+class TestThePlaceFreedInAZoneIsKeptForThePreemptor:
+    """Or the victim's replacement would take it, and be the next victim."""
+
+    replacement = pod("replacement", cpu=1, labels=WEB)
+
+    @pytest.fixture
+    def cluster(self):
+        victim = pod("victim", node="a", cpu=1, labels=WEB)
+        nodes = (node(name, labels={ZONE: "1"}) for name in "ab")
+        cluster = world({}, *nodes, victim, urgent(labels=WEB), filters=ONE_PER_ZONE, live=True)
+        assert evicts(cluster, urgent(labels=WEB), victim) == {"a": ["victim"]}
+        cluster.remove(victim)
+        return cluster
+
+    def test_in_every_verb_and_before_its_nomination_shows(self, cluster):
+        assert cluster.fits(self.replacement) == set()
+        assert cluster.explain(self.replacement)["fits"] == []
+        assert not cluster.engine.opening(cluster.engine.waiting.waiters[uid("replacement")]).nodes
+        assert "limit of 1" in cluster.reserve(self.replacement, "b")
+        assert cluster.reserve(urgent(labels=WEB), "a") is None
+
+    def test_for_as_long_as_it_is_nominated(self, cluster):
+        cluster.put(urgent(labels=WEB) | {"status": {"nominatedNodeName": "a"}})
+        cluster.now += 600
+        assert cluster.fits(self.replacement) == set()
+        cluster.put(urgent(labels=WEB))
+        assert cluster.fits(self.replacement) == {"a", "b"}
+
+    def test_only_against_a_lower_priority(self, cluster):
+        assert cluster.fits(urgent("peer", labels=WEB)) == {"a", "b"}
 
 
 class TestWhenTheSchedulerSeesRoomThatTheCacheDoesNot:
