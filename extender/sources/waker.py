@@ -147,12 +147,19 @@ class Waker:
 
     def _to_nominate(self, waiter: Waiter, pod: Pod, opening: Opening) -> list[str]:
         budget = self._budgets[waiter]
-        if pod.nominated_node and not budget.made(pod.nominated_node):
-            return []  # Preemption's nomination stays.
+        refused_in_preempt = bool(waiter.proposals) or budget.must_try
+        by_preemption = pod.nominated_node and not budget.made(pod.nominated_node)
+        # The scheduler keeps a nomination through a veto, even if another pod has taken the room.
+        if by_preemption and (not refused_in_preempt or self._may_have(waiter, pod.nominated_node)):
+            return []
         # A nomination holds room against other pods, so it is only for one that the scheduler is known to ask about.
         if opening.to_nominate and waiter.offered is not None:
             return opening.to_nominate
-        return [_NOWHERE] if waiter.proposals or budget.must_try else []
+        return [_NOWHERE] if refused_in_preempt else []
+
+    def _may_have(self, waiter: Waiter, node: str) -> bool:
+        clearing = any(pod.terminating for pod in self._cluster.pods_on(node).values())
+        return clearing or bool(self._with_room(waiter, [node], {}))
 
     def _share_out(self, due: list[_Due], chosen: dict[Waiter, str]) -> Iterator[None]:
         """Choose the node, if any, to nominate for each. A pod for which no room is left waits for the next round."""

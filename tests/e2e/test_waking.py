@@ -120,6 +120,20 @@ def test_a_pod_that_was_refused_in_preempt_is_woken(cluster, restart):
     assert woken(cluster, "urgent")
 
 
+def test_a_preemptor_whose_room_was_taken_is_woken_despite_its_nomination(cluster):
+    cluster.create(node("a"), node("b"), pod("first", node="a", cpu=4), pod("second", node="b", cpu=4))
+    extender = cluster.start(only("a"))
+    cluster.create(pod("urgent", cpu=4, priority=100))
+    wait_until(lambda: cluster.is_evicted("first"), "the first eviction")
+    cluster.create(pod("usurper", node="a", cpu=4, priority=200))
+    cluster.delete_pod("first")
+    cluster.wait_refused("urgent", "no candidate node")
+    wait_at_rest(cluster, extender, "urgent")
+
+    extender.write_policy(only("a", "b"))
+    wait_until(lambda: cluster.is_evicted("second"), "the second eviction")
+
+
 def test_a_pod_that_can_never_be_placed_causes_no_loop_and_holds_no_room(cluster):
     # The extender would pass "allowed", and cannot know that the pod's anti-affinity rules it out.
     term = {"labelSelector": {"matchLabels": {"app": "rival"}}, "topologyKey": "kubernetes.io/hostname"}

@@ -178,6 +178,20 @@ async def test_a_pod_refused_in_preempt_gets_a_nomination_that_ends_at_once():
     assert scene.results == Counter(success=1)
 
 
+@pytest.mark.parametrize(
+    ("occupant", "withdrawn"),
+    [({"cpu": 4}, True), ({"cpu": 4, "terminating": True}, False), ({}, False)],
+    ids=["its room was taken", "its victim has yet to end", "it has its room"],
+)
+async def test_after_a_veto_preemptions_nomination_ends_only_if_it_is_void(occupant, withdrawn):
+    urgent = nominated(pod("urgent", cpu=4, priority=9), "first")
+    scene = Scene(opened("first"), pod("other", node="first", **occupant), pod("victim", node="shut", cpu=4), urgent)
+    assert not scene.engine.preempt(record(urgent), {"shut": Proposal([uid("victim")])}).chosen
+    scene.put(opened("shut"))
+    assert await scene.round() == {"urgent": None}
+    assert ("status" in scene.api.sent[-1][1]) == withdrawn
+
+
 def unschedulable(message="", reason="Unschedulable", **fields):
     condition = {"type": "PodScheduled", "status": "False", "reason": reason, "message": message}
     return pod("p", **fields) | {"status": {"conditions": [condition]}}
