@@ -6,12 +6,13 @@ that each double the last, take gigabytes. Sizes here are rough counts of elemen
 
 from collections.abc import Mapping
 
-from extender.cel.syntax import Expr
+from extender.cel.syntax import INDEXING, Expr
 
 MAX_ITERATIONS = 10_000  # The evaluator's own limit, for all loops together.
 _MAX_BUILT = 5_000_000
 _VARIABLE = 10  # Only growth is of interest, so objects count as small.
 _STEP = 25  # Charged for each step of the estimate, which bounds that too.
+_CHOOSING = (*INDEXING, "orValue")  # These give a value that already exists.
 
 
 def check_growth(expr: Expr) -> None:
@@ -26,7 +27,8 @@ class _Estimate:
         """Of the value of an expression that is evaluated `times` times."""
         size = self._size(expr, local, times)
         size = 1 if expr.scalar else size
-        self._built += _STEP + (times * size if expr.kind in ("call", "collection") else 0)
+        builds = expr.kind == "collection" or (expr.kind == "call" and expr.value not in _CHOOSING)
+        self._built += _STEP + builds * times * size
         if max(size, self._built) > _MAX_BUILT:
             raise ValueError("the expression could take too much memory: it builds lists or strings that multiply")
         return size
@@ -45,7 +47,7 @@ class _Estimate:
             return max(sum(sizes), 1)
         if expr.value in ("replace", "join"):
             return sizes[0] * max(sizes[2:3] or sizes[1:] or [1])
-        if expr.value in ("_[_]", "_[?_]", "_?._", "split"):
+        if expr.value in (*INDEXING, "split"):
             return sizes[0]
         return max(sizes[1:]) if expr.value == "_?_:_" else sum(sizes)
 

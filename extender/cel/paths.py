@@ -3,10 +3,9 @@
 import difflib
 from collections.abc import Iterator
 
-from extender.cel.syntax import Expr
+from extender.cel.syntax import INDEXING, Expr
 from extender.kube.fields import Path
 
-_INDEXING = ("_[_]", "_[?_]", "_?._")
 _METADATA = (
     *("name", "generateName", "namespace", "uid", "resourceVersion", "generation", "labels", "annotations"),
     *("ownerReferences", "finalizers", "managedFields", "creationTimestamp", "deletionTimestamp"),
@@ -34,7 +33,7 @@ def _path(expr: Expr) -> Path | None:
         return (expr.value,)
     if expr.kind == "select":
         return _below(expr.children[0], expr.value)
-    if expr.kind == "call" and expr.value in _INDEXING:
+    if expr.kind == "call" and expr.value in INDEXING:
         return _below(expr.children[0], expr.children[1].text)
     return None
 

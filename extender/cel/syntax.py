@@ -7,6 +7,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
+INDEXING = ("_[_]", "_[?_]", "_?._")
+
 _CONSTANT, _IDENTIFIER, _SELECT, _CALL, _LIST, _MAP, _COMPREHENSION = range(3, 10)
 _BOOL_VALUE, _INT_VALUE, _STRING_VALUE, _BYTES_VALUE = 2, 3, 6, 7
 _SCALAR_TYPES = ([1], [2], [3], [4])  # bool, int, uint, double

@@ -62,6 +62,7 @@ TRUE = [
     "pod.spec.containers" + ".filter(c, c.name != '').map(c, c)" * 4 + ".size() == 1",
     "pod.spec.containers.all(c, node.spec.taints.all(t, node.metadata.labels.all(k, c.name + t.key != k)))",
     f"{[f'registry-{i}.example.com/' for i in range(500)]}.all(r, pod.spec.containers.all(c, c.image != r + 'app'))",
+    f"cel.bind(m, { {f'team-{i}': ['a', 'b'] for i in range(200)} }, m.all(k, 'a' in m[k] && m[?k].orValue([]) != []))",
 ]
 
 
