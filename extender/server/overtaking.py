@@ -40,6 +40,7 @@ class LastBind:
 
     async def wait(self) -> None:
         try:
-            await asyncio.wait_for(self._came.wait(), _WAIT)
+            async with asyncio.timeout(_WAIT):
+                await self._came.wait()
         except TimeoutError:
             self._paused_until = math.inf  # Until some bind call shows that the caller has a bindVerb.

@@ -28,7 +28,8 @@ class Reloader:
             reload = None
             while True:
                 with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(self.requested.wait(), _POLL)
+                    async with asyncio.timeout(_POLL):  # Python 3.11's wait_for can swallow a cancellation.
+                        await self.requested.wait()
                 contents = await asyncio.to_thread(self._read)
                 if contents == self._contents and not self.requested.is_set():
                     continue

@@ -155,7 +155,8 @@ class Api:
         if time.monotonic() < self._loaded + _RELOAD_PAUSE:
             return
         try:
-            loaded = await asyncio.wait_for(self._load_credentials(), _CREDENTIALS_LAST)
+            async with asyncio.timeout(_CREDENTIALS_LAST):
+                loaded = await self._load_credentials()
             if loaded.host != self._configuration.host:
                 raise ExtenderError(f"they are now for another server, {loaded.host}")
             if loaded.api_key or loaded.cert_file:  # The loader passes over a plugin that has failed.

@@ -1,3 +1,4 @@
+import asyncio
 import json
 import re
 import socket
@@ -8,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from extender.sandbox.process import Process
+from extender.server.reloader import Reloader
 from tests.builders import node, pod
 from tests.harness import Extender
 from tests.harness.http import fetch
@@ -68,3 +70,15 @@ def test_a_reload_that_needs_a_snapshot_which_is_gone_fails_and_the_process_goes
         extender.process.wait_until(lambda: "policy not reloaded" in extender.logs())
         assert "cluster.json" in extender.logs()
         assert extender.fits(pod("web"), "a") == {"a"}
+
+
+async def test_the_reloader_stops_even_if_a_reload_is_requested_at_that_moment(tmp_path):
+    """Or SIGTERM just after SIGHUP never ends the process. Python 3.11's wait_for swallows such a cancellation."""
+    reloader = Reloader(None, tmp_path / "policy.yaml", b"")
+    running = asyncio.create_task(reloader.run())
+    await asyncio.sleep(0)
+    reloader.requested.set()
+    await asyncio.sleep(0)
+    running.cancel()
+    await asyncio.wait([running], timeout=5)
+    assert running.cancelled()
