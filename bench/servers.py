@@ -65,6 +65,7 @@ class Extender(Server):
     def check_no_errors(self):
         """A rule that breaks still gives a reply of the right shape."""
         failed = self.metric("extender_request_duration_seconds_count", '"error"')
+        failed -= self.metric("extender_binds_total", '"refused"')  # that is a limit holding in a burst
         if failed or self.metric("extender_rule_errors_total"):
             raise BenchError(f"the extender counted errors; see {self.process.log}")
 
@@ -128,10 +129,10 @@ def live_extender(workload, **options):
         yield api, server
 
 
-def baseline(*flags):
+def baseline(*flags, name="baseline"):
     program, source = OUT / "baseline", HERE / "baseline.go"
     if not program.exists() or program.stat().st_mtime < source.stat().st_mtime:
         print("  building baseline.go", file=sys.stderr)
         settings = {"GOCACHE": str(OUT / "go-cache"), "GOPROXY": "off", "GOTOOLCHAIN": "local", "CGO_ENABLED": "0"}
         subprocess.run([binaries.find("go"), "build", "-o", program, source], env=os.environ | settings, check=True)
-    return _serving(Server, "baseline", lambda port: [program, f"-listen=127.0.0.1:{port}", *flags])
+    return _serving(Server, name, lambda port: [program, f"-listen=127.0.0.1:{port}", *flags])

@@ -10,6 +10,7 @@ from contextlib import contextmanager, nullcontext
 from itertools import islice
 from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
 import orjson
 
@@ -21,7 +22,15 @@ from extender.sandbox.controlplane import ControlPlane
 from extender.sandbox.restore import Restorer
 from extender.scheduler_config import scheduler_config
 
-ROUNDS = 3
+ROUNDS = 5
+OTHERS = {"binding": "the extender binding too", "baseline": "the Go baseline", "none": "no extender at all"}
+VERBS = '"filter"', '"prioritize"'
+
+
+class Run(NamedTuple):
+    rate: float
+    in_calls_ms: float
+    cpu_ms: float
 
 
 class Binds:
@@ -46,7 +55,7 @@ class Binds:
         return (len(times) - 1) / (max(times) - min(times))
 
 
-def _configs(noop, extender):
+def _configs(noop, baseline, extender):
     def config(url, *verbs):
         document = scheduler_config(url=url) | {"clientConnection": {"qps": 5000, "burst": 5000}}
         for verb in {"filter", "prioritize", "preempt", "bind"} - set(verbs):
@@ -56,6 +65,7 @@ def _configs(noop, extender):
     return {
         "none": config(noop.url) | {"extenders": []},
         "noop": config(noop.url, "filter", "prioritize"),
+        "baseline": config(baseline.url, "filter", "prioritize"),
         "extender": config(extender.url, "filter", "prioritize"),
         "binding": config(extender.url, "filter", "prioritize", "preempt", "bind"),
     }
@@ -81,33 +91,43 @@ def _load(api, workload):
         return sum(item["kind"] == "Pod" for item in threads.map(Restorer(api).restore, objects))
 
 
-def _rates(workload, count):
+def _run(plane, config, extender, binds, names):
+    """Pods a second, and the extender's milliseconds for each: in its filter and prioritize calls, and of CPU."""
+
+    def used():
+        in_calls = sum(extender.metric("extender_request_duration_seconds_sum", verb) for verb in VERBS)
+        return extender.metric("extender_request_duration_seconds_count", VERBS[0]), in_calls, extender.cpu_seconds()
+
+    in_use = any(each["urlPrefix"] == extender.url for each in config["extenders"])
+    before = used()
+    with nullcontext() if in_use else _paused(extender), plane.start_scheduler(config) as scheduler:
+        rate = binds.per_second(scheduler, names)
+    calls, in_calls, cpu = (after - earlier for after, earlier in zip(used(), before, strict=True))
+    if in_use and calls < len(names):
+        raise BenchError("the scheduler did not ask the extender about every pod")
+    return Run(rate, 1000 * in_calls / len(names), 1000 * cpu / len(names))
+
+
+def _runs(workload, count):
     # The baseline lets any pod into team-a's small pool, which would leave that team's own pods without room.
     pods = (turn.pod for turn in workload.turns() if turn.pod["metadata"]["namespace"] != "team-a")
     with tempfile.TemporaryDirectory() as folder, ControlPlane(Path(folder)) as plane:
         known, restorer, binds = _load(plane.api, workload), Restorer(plane.api), Binds(plane.api)
-        with servers.extender("--kubeconfig", plane.kubeconfig) as extender, servers.baseline("-noop") as noop:
-            configs = _configs(noop, extender)
-            rates = {name: [] for name in configs}
+        with (
+            servers.extender("--kubeconfig", plane.kubeconfig) as extender,
+            servers.baseline("-noop", name="noop") as noop,
+            servers.baseline("-nodes", workload.cluster) as baseline,
+        ):
+            configs = _configs(noop, baseline, extender)
+            runs = {name: [] for name in configs}
             for number in range(ROUNDS):
                 for name in reversed(configs) if number % 2 else configs:
                     names = [restorer.restore(pod)["metadata"]["name"] for pod in islice(pods, count)]
                     known += count
                     extender.wait_for_pods(known)
-                    asked = extender.metric("extender_request_duration_seconds_count", '"filter"')
-                    in_use = name in ("extender", "binding")
-                    with (
-                        nullcontext() if in_use else _paused(extender),
-                        plane.start_scheduler(configs[name]) as scheduler,
-                    ):
-                        rates[name].append(binds.per_second(scheduler, names))
-                    if (
-                        in_use
-                        and extender.metric("extender_request_duration_seconds_count", '"filter"') < asked + count
-                    ):
-                        raise BenchError("the scheduler did not ask the extender about every pod")
-                    print(f"  {workload.nodes:,} nodes, {name}: {rates[name][-1]:.1f} pods a second", file=sys.stderr)
-    return rates
+                    runs[name].append(run := _run(plane, configs[name], extender, binds, names))
+                    print(f"  {workload.nodes:,} nodes, {name}: {run.rate:.1f} pods a second", file=sys.stderr)
+    return runs
 
 
 def _spread(rates):
@@ -115,13 +135,17 @@ def _spread(rates):
 
 
 def _rows(workload, count):
-    rates = _rates(workload, count)
-    shares = {name: median(runs) / median(rates["noop"]) for name, runs in rates.items()}
+    runs = _runs(workload, count)
+    rates = {name: [run.rate for run in each] for name, each in runs.items()}
+    shares = {name: median(each) / median(rates["noop"]) for name, each in rates.items()}
     measure = f"Pods a second, {workload.nodes:,} nodes"
     figure = f"{shares['extender']:.2f} of the no-op: {_spread(rates['extender'])} against {_spread(rates['noop'])}"
     yield Row(measure, figure, "aim for 0.9", shares["extender"] >= 0.9, {"pods": count, "perSecond": rates})
-    for name, label in (("binding", "the extender binding too"), ("none", "no extender at all")):
+    for name, label in OTHERS.items():
         yield Row(f"{measure}, {label}", f"{shares[name]:.2f} of the no-op: {_spread(rates[name])}")
+    rate, in_calls_ms, cpu_ms = map(median, zip(*runs["extender"], strict=True))
+    figure = f"{in_calls_ms:.1f} ms in its calls and {cpu_ms:.1f} of CPU, of {1000 / rate:.1f} a pod"
+    yield Row(f"The extender's part, {workload.nodes:,} nodes", figure)
 
 
 def scheduler_500(seed):
@@ -129,12 +153,12 @@ def scheduler_500(seed):
 
     300 pods are created, a scheduler is started, and the rate is taken from the first bind to the last. It offers every
     feasible node, and its client is not rate-limited. The cluster holds the nodes, the mesh agents and the pods of
-    earlier runs. Four set-ups take turns, three times, and the figure is their median and range.
+    earlier runs. Five set-ups take turns, five times, and the figure is their median and range.
 
     The baseline has no bind verb, so the comparison is with the extender answering filter and prioritize, and the
-    scheduler binding for both. The other two set-ups are the extender with all its verbs, and no extender. The extender
-    runs policy.yaml: it refuses about a fifth of the nodes, which the scheduler then need not score, and returns scores
-    that the scheduler must read, where the no-op returns none. It is paused during the runs that do not call it.
+    scheduler binding for both. The others are the extender with all its verbs, baseline.go's rules, and no extender.
+    The extender runs policy.yaml: it refuses about a fifth of the nodes, which the scheduler then need not score, and
+    returns scores that the scheduler must read, where the no-op returns none. It is paused while it is not called.
     """
     return _rows(small(seed), 300)
 
