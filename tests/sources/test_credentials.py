@@ -50,10 +50,8 @@ async def test_it_stays_with_its_cluster_when_the_kubeconfig_turns_to_another(ap
             config["contexts"].append({"name": name, "context": {"cluster": "other", "user": "other"}})
         api.token_file.write_text("second")
         api.token, other.token = "second", "other"
-        if how == "use-context":
-            await call()
-        else:
-            with pytest.raises(ApiError, match="401"):
+        for _ in range(2):  # The first makes it read the file again.
+            with contextlib.nullcontext() if how == "use-context" else pytest.raises(ApiError, match="401"):
                 await call()
     assert not other.requests
 
