@@ -31,6 +31,7 @@ SOURCES = {
     "kubectl": Source("kubernetes-client", KUBERNETES, ("version", "--client")),
     "helm": Source("kubernetes-helm", "4.2.0", ("version", "--short")),
     "prometheus": Source("prometheus", "2.34.0"),
+    "git": Source("git", "2.49.0"),
     "go": Source("go-nocgo", "1.26.3", ("version",)),
 }
 

@@ -1,6 +1,7 @@
 """The package as pip installs it, away from the checkout."""
 
 import json
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -8,6 +9,7 @@ import venv
 
 import pytest
 
+from extender.sandbox import binaries
 from extender.sandbox.process import Process, reserved_port
 from tests.builders import pod
 from tests.harness.http import fetch
@@ -22,13 +24,20 @@ def wheel(directory):
     return built
 
 
-def last_commit(directory):
-    return f"git+{ROOT.as_uri()}"
+def repository(directory):
+    """Of its own, since the checkout may be an unpacked archive."""
+    git = ["git", f"--git-dir={directory}/source.git", f"--work-tree={ROOT}"]
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"]
+    for command in ["init"], ["add", "--all"], [*identity, "commit", "--no-verify", "--message=Everything"]:
+        subprocess.run([*git, *command], check=True, cwd=ROOT, stdout=subprocess.DEVNULL)
+    return f"git+{(directory / 'source.git').as_uri()}"
 
 
-@pytest.mark.parametrize("package", [wheel, last_commit])
+@pytest.mark.parametrize("package", [wheel, repository])
 def test_once_installed_it_serves_the_example(package, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    if not shutil.which("git"):
+        monkeypatch.setenv("PATH", str(binaries.find("git").parent), prepend=":")
     venv.create("env", symlinks=True)
     subprocess.run([*PIP, "--python", "env", "install", "--no-deps", "--no-compile", package(tmp_path)], check=True)
     # The dependencies are borrowed, to save installing them again. The editable install does not come along this way.
