@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 _PAGE = 500
 _LIST_TIMEOUT = 60
 _WATCH_GRACE = 5  # A watch that outlasts its timeoutSeconds by this much is dead.
+_SHORT_WATCH = 3
 _FIRST_BACKOFF, _MAX_BACKOFF = 0.4, 5.0
 _AT_ONCE = 0.5  # Seconds. Less than any watch is asked to last.
 _KEPT_DEPTH = 100
@@ -134,7 +135,9 @@ class Reflector:
         self.listed.set()
 
     async def _watch(self) -> None:
-        seconds = random.randint(max(self._watch_seconds * 2 // 3, 1), self._watch_seconds)
+        # After a silent watch only an event or a timely end counts as contact, and a quiet kind has no events.
+        longest = min(self._watch_seconds, _SHORT_WATCH) if self._went_silent else self._watch_seconds
+        seconds = random.randint(max(longest * 2 // 3, 1), longest)
         query = self._query | {
             "watch": "true",
             "resourceVersion": self._version,

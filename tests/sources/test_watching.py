@@ -144,6 +144,13 @@ async def test_a_silent_watch_shows_as_staleness_and_is_replaced(api, start):
     await eventually(extender.is_ready)
 
 
+async def test_a_quiet_kind_is_known_to_be_current_soon_after_an_outage(api, extender):
+    api.once["watch nodes"].extend([answer(429), answer(429)])
+    api.send("Node", None)
+    await eventually(extender.service.source.trouble)
+    await eventually(lambda: not extender.service.source.trouble(), timeout=15)  # A usual watch lasts 20 s or more.
+
+
 async def test_retry_after_is_honoured(api, start):
     api.once["list nodes"].append(answer(429, **{"Retry-After": "1"}))
     await start()
