@@ -22,12 +22,6 @@ def queues(cluster):
     return SchedulerQueues(cluster.directory, cluster.port())
 
 
-def start(cluster, queues, policy):
-    extender = cluster.start_extender(policy)
-    cluster.start_scheduler(scheduler_config(url=extender.url), *queues.flags)
-    return extender
-
-
 def retries_by_itself(cluster):
     """This version backs off, and never parks, a pod that only an extender refused. Its retry may beat the wake."""
     return cluster.version == "1.29.4"
@@ -52,7 +46,7 @@ def woken(cluster, name):
 
 def test_a_loosened_policy_places_the_waiting_pods_within_5_s(cluster, queues):
     cluster.create(node("a"), node("b"), *(pod(f"p-{i}") for i in range(20)))
-    extender = start(cluster, queues, only())
+    extender = cluster.start(only(), scheduler_flags=queues.flags)
     wait_until(lambda: extender.metric("extender_pods_blocked", rule="only") == 20, "all to be blocked")
     wait_at_rest(cluster, queues, extender, "p-19")
 
@@ -85,7 +79,7 @@ def test_time_and_namespace_labels_wake_pods(cluster, queues):
         {"name": "by-label", "type": "NodeSelector", "names": [], "match": {"namespaceSelector": "held"}},
         {"type": "PodLimit", "max": 1, "count": "Starting", "startingTimeout": "3s", "match": {"podSelector": "slow"}},
     ]
-    extender = start(cluster, queues, {"filters": rules})
+    extender = cluster.start({"filters": rules}, scheduler_flags=queues.flags)
 
     cluster.create(pod("patient", labels={"patient": "yes"}))
     cluster.wait_bound("patient")
@@ -105,7 +99,7 @@ def test_time_and_namespace_labels_wake_pods(cluster, queues):
 def test_a_pod_that_was_refused_before_a_restart_is_woken(cluster, queues):
     # The events of the scheduler's own start would bring a retry, so another pod goes first.
     cluster.create(node("n"), pod("exempt", namespace="kube-system"))
-    extender = start(cluster, queues, only())
+    extender = cluster.start(only(), scheduler_flags=queues.flags)
     cluster.wait_bound("kube-system/exempt")
     cluster.create(pod("p"))
     wait_at_rest(cluster, queues, extender, "p")
@@ -122,7 +116,7 @@ def test_a_pod_that_was_refused_before_a_restart_is_woken(cluster, queues):
 def test_a_pod_that_was_refused_in_preempt_is_woken(cluster, queues, restart):
     # The node is full, so the scheduler never calls filter.
     cluster.create(node("n"), pod("victim", node="n", cpu=4, priority=1), pod("urgent", cpu=4, priority=100))
-    extender = start(cluster, queues, only())
+    extender = cluster.start(only(), scheduler_flags=queues.flags)
     wait_until(lambda: extender.metric("extender_pods_blocked", rule="only") == 1, "the refusal")
     wait_at_rest(cluster, queues, extender, "urgent")
     assert not cluster.is_evicted("victim")
@@ -140,7 +134,7 @@ def test_a_pod_that_was_refused_in_preempt_is_woken(cluster, queues, restart):
 
 def test_a_preemptor_whose_room_was_taken_is_woken_despite_its_nomination(cluster, queues):
     cluster.create(node("a"), node("b"), pod("first", node="a", cpu=4), pod("second", node="b", cpu=4))
-    extender = start(cluster, queues, only("a"))
+    extender = cluster.start(only("a"), scheduler_flags=queues.flags)
     cluster.create(pod("urgent", cpu=4, priority=100))
     wait_until(lambda: cluster.is_evicted("first"), "the first eviction")
     cluster.create(pod("usurper", node="a", cpu=4, priority=200))
@@ -157,7 +151,7 @@ def test_a_pod_that_can_never_be_placed_causes_no_loop_and_holds_no_room(cluster
     term = {"labelSelector": {"matchLabels": {"app": "rival"}}, "topologyKey": "kubernetes.io/hostname"}
     apart = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
     cluster.create(node("allowed"), node("refused"), pod("rival", node="allowed", labels={"app": "rival"}))
-    extender = start(cluster, queues, only("allowed"))
+    extender = cluster.start(only("allowed"), scheduler_flags=queues.flags)
     # The scheduler leaves the nomination of a pod that may not preempt.
     cluster.create(pod("hopeless", cpu=4, affinity=apart, preemptionPolicy="Never"))
 

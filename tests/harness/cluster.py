@@ -60,10 +60,10 @@ class Cluster:
     def port(self):
         return self.enter(reserved_port())
 
-    def start(self, policy=None, *flags):
+    def start(self, policy=None, *flags, scheduler_flags=()):
         """An extender, and a scheduler that calls it. Returns the extender."""
         extender = self.start_extender(policy, *flags)
-        self.start_scheduler(scheduler_config(url=extender.url))
+        self.start_scheduler(scheduler_config(url=extender.url), *scheduler_flags)
         return extender
 
     def start_extender(self, policy=None, *flags, name="extender", kubeconfig=None):

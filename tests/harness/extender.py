@@ -5,10 +5,9 @@ import json
 import sys
 
 import yaml
-from prometheus_client.parser import text_string_to_metric_families
 
 from extender.sandbox.process import Process, reserved_port
-from tests.harness.http import fetch
+from tests.harness.http import fetch, scrape
 from tests.harness.waiting import wait_until
 
 
@@ -84,9 +83,7 @@ class Extender:
         return set(reply.get("NodeNames") or ())
 
     def samples(self):
-        status, text = fetch(f"{self.url}/metrics")
-        assert status == 200, f"/metrics: {status} {text}"
-        return [sample for family in text_string_to_metric_families(text) for sample in family.samples]
+        return scrape(f"{self.url}/metrics")
 
     def metric(self, name, **labels):
         """The sum of the series that have these labels; 0 if there are none."""

@@ -1,10 +1,10 @@
 """The queues of a kube-scheduler, which only its metrics show."""
 
-import re
+import ssl
 
 import trustme
 
-from tests.harness.http import fetch
+from tests.harness.http import scrape
 
 
 class SchedulerQueues:
@@ -12,8 +12,9 @@ class SchedulerQueues:
 
     def __init__(self, directory, port):
         self._url = f"https://127.0.0.1:{port}/metrics"
-        self._ca, served = directory / "scheduler-ca.pem", directory / "scheduler.pem"
-        (ca := trustme.CA()).cert_pem.write_to_path(self._ca)
+        self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        ca, served = trustme.CA(), directory / "scheduler.pem"
+        ca.configure_trust(self._tls)
         ca.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(served)
         self.flags = [
             "--bind-address=127.0.0.1",
@@ -26,6 +27,5 @@ class SchedulerQueues:
 
     def occupied(self):
         """Which of "active", "backoff", "unschedulable" and "gated" hold a pod."""
-        status, text = fetch(self._url, ca=self._ca)
-        assert status == 200, f"the scheduler's /metrics: {status} {text}"
-        return set(re.findall(r'^scheduler_pending_pods\{queue="(\w+)"} [1-9]', text, re.MULTILINE))
+        samples = scrape(self._url, tls=self._tls)
+        return {s.labels["queue"] for s in samples if s.name == "scheduler_pending_pods" and s.value > 0}

@@ -8,7 +8,6 @@ import itertools
 import re
 import ssl
 import sys
-import urllib.request
 from pathlib import Path
 
 import yaml
@@ -69,7 +68,7 @@ class Replica:
         if not https:
             return fetch(f"http://127.0.0.1:{self.ports[port]}{path}")
         # Like the kubelet, it does not verify the scheduler's certificate.
-        return _fetch_tls(f"https://127.0.0.1:{self.ports[port]}{path}", ssl._create_unverified_context())
+        return fetch(f"https://127.0.0.1:{self.ports[port]}{path}", tls=ssl._create_unverified_context(), timeout=30)
 
     def wait_for_metric(self, line):
         wait_until(lambda: re.search(line, self.get(METRICS, "/metrics")[1], re.MULTILINE), f"the metric {line}")
@@ -95,23 +94,13 @@ class Replica:
         return re.sub(rf"\b({VERBS}|{METRICS}|{SCHEDULER})\b", lambda port: str(self.ports[int(port[0])]), text)
 
 
-def _fetch_tls(url, context):
-    """GETs. Returns status and text; 0 if the connection or the handshake fails."""
-    handlers = urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=context)
-    try:
-        with urllib.request.build_opener(*handlers).open(url, timeout=30) as response:
-            return response.status, response.read().decode()
-    except OSError as error:
-        return getattr(error, "code", 0), str(error)
-
-
 def status_over_tls(port, *, trusting, signed_by):
     """What a client with a certificate from that authority, or with none, gets; 0 if it is turned away."""
     context = ssl.create_default_context()
     trusting.configure_trust(context)
     if signed_by:
         signed_by.issue_cert("kube-scheduler").configure_cert(context)
-    return _fetch_tls(f"https://127.0.0.1:{port}/healthz", context)[0]
+    return fetch(f"https://127.0.0.1:{port}/healthz", tls=context, timeout=30)[0]
 
 
 def _project(directory, files):
