@@ -62,7 +62,7 @@ class GangPlanner:
             return False
         if self._cluster.freshness.live and clock() < gang.backoff.not_before:
             return False
-        self._gangs.to_plan.set()
+        self._gangs.signals.to_plan.set()
         seconds = _CALL_WAITS if self._cluster.freshness.live else _SCRIPTED_CALL_WAITS
         await wait_until(clock, clock() + seconds, gang.judged)
         return True
@@ -74,10 +74,10 @@ class GangPlanner:
         gangs, clock = self._gangs, self._cluster.clock
         settings = self._extender.policy.gangs
         if gangs.by_key or (settings and settings.count.reads_namespace):
-            await wait_until(clock, clock() + _ROUND, gangs.to_plan)
+            await wait_until(clock, clock() + _ROUND, gangs.signals.to_plan)
         else:
-            await gangs.to_plan.wait()
-        gangs.to_plan.clear()
+            await gangs.signals.to_plan.wait()
+        gangs.signals.to_plan.clear()
 
 
 async def _in_slices(steps: Steps[T]) -> T:

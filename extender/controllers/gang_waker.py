@@ -35,15 +35,19 @@ class GangWaker:
 
     async def run(self) -> None:
         while not self._extender.policy.gangs:
-            await self._gangs.enabled.wait()
+            await self._gangs.signals.enabled.wait()
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(run_rounds("gang wakes", 0, self._wake_planned))
             tasks.create_task(run_rounds("waiting gangs", _SLOW_ROUND, self._tend_waiting))
 
     async def _wake_planned(self) -> None:
         gangs, clock = self._gangs, self._cluster.clock
-        await (wait_until(clock, clock() + _ROUND, gangs.to_write) if gangs.planned else gangs.to_write.wait())
-        gangs.to_write.clear()
+        await (
+            wait_until(clock, clock() + _ROUND, gangs.signals.to_write)
+            if gangs.planned
+            else gangs.signals.to_write.wait()
+        )
+        gangs.signals.to_write.clear()
         due = [(gang, uid) for gang in gangs.planned.values() if gang.plan for uid in self._due(gang.plan)]
         await _write(iter([partial(self._wake, gang, uid) for gang, uid in due]))
 

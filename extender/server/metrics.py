@@ -15,7 +15,7 @@ from extender.engine.preemption.decision import OUTCOMES
 from extender.engine.stats import Histogram
 from extender.scheduling import binder
 from extender.scheduling.autoscaling import scale_ups
-from extender.scheduling.gangs import registry as gang_registry
+from extender.scheduling.gangs import plans as gang_plans
 from extender.scheduling.reservations import State
 from extender.server import gang_metrics
 from extender.server.service import Service
@@ -127,9 +127,9 @@ class _ServiceCollector(Collector):
         yield _gauge("gang_longest_wait_seconds", "How long the oldest complete gang has waited.", [], longest)
         closed = len(closure.nodes) if (closure := extender.cluster.closure) else 0
         yield _gauge("gang_closed_nodes", "Nodes that are kept for a waiting gang.", [], {(): closed})
-        plans: Series = {(result,): gangs.results[result] for result in gang_registry.RESULTS}
+        plans: Series = {(result,): gangs.plans.results[result] for result in gang_plans.RESULTS}
         yield _counter("gang_plans", "Plans for gangs, by how they ended.", ["result"], plans)
-        yield _histogram("gang_wait_seconds", "From a gang's last member to its commit.", [], [((), gangs.waits)])
+        yield _histogram("gang_wait_seconds", "From a gang's last member to its commit.", [], [((), gangs.plans.waits)])
 
     def _autoscaling(self) -> Iterator[Metric]:
         service, state, now = self._service, self._extender.scale_ups, self._extender.cluster.clock()

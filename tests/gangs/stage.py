@@ -22,7 +22,7 @@ class Stage(World):
     def plan(self, after=0):
         """Returns the node of each pod that has a reservation."""
         self.catch_up(after + 0.5)
-        self.gangs.room_freed = True
+        self.gangs.signals.room_freed = True
         for gang in self.gangs.by_key.values():
             gang.rests_until = 0  # How long the last round took on this machine must not put this one off.
         at_once(Planning(self.extender).round())

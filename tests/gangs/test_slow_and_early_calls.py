@@ -12,9 +12,9 @@ def test_a_plan_lasts_for_as_long_as_its_victims_keep_being_evicted():
         stage.remove(victim)
         stage.plan(after=20)
         assert stage.held() == held
-    assert not stage.gangs.results
+    assert not stage.gangs.plans.results
     stage.plan(after=20)
-    assert stage.gangs.results == {"timeout": 1}
+    assert stage.gangs.plans.results == {"timeout": 1}
     assert not stage.held()
 
 

@@ -20,6 +20,7 @@ class Barrier:
 
     def __init__(self, extender: Extender) -> None:
         self._extender, self._cluster, self._gangs = extender, extender.cluster, extender.gangs
+        self._plans = extender.gangs.plans
         self._writes = asyncio.Semaphore(_WRITES_AT_ONCE)
 
     @asynccontextmanager
@@ -41,7 +42,7 @@ class Barrier:
             finally:
                 # The scheduler tries a failed bind again after a pause, in which no other pod may take the room.
                 if gang.plan is plan and pod.uid in plan.members:
-                    self._gangs.hold(gang, pod, node)
+                    self._plans.hold(gang, pod, node)
 
     async def _wait(self, gang: Gang, plan: Plan, pod: Pod, hung_up: Callable[[], bool]) -> str:
         clock = self._cluster.clock
@@ -68,10 +69,10 @@ class Barrier:
             if plan.decided.is_set():
                 return
             if not self._passes(plan.members[uid]):
-                self._gangs.end(gang, "refused", "had a member whose node no longer passed")
+                self._plans.end(gang, "refused", "had a member whose node no longer passed")
             yield
         if not plan.decided.is_set() and sum(not hung_up() for hung_up in plan.arrived.values()) >= plan.quorum:
-            self._gangs.commit(gang)
+            self._plans.commit(gang)
 
     def _passes(self, pod: Pod) -> bool:
         if pod.node_name not in self._cluster.nodes.rows:

@@ -10,17 +10,21 @@ ordinary pods.
 """
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from extender.cache.closure import GangKey
 from extender.engine.gangs.search import Domain, Request
 from extender.kube.pod import Pod
 from extender.rules.gangs.spelling import Membership
+from extender.scheduling import unschedulable
 from extender.scheduling.unschedulable import Backoff
 from extender.support.text import printable
+
+if TYPE_CHECKING:
+    from extender.scheduling.extender import Extender
 
 
 class State(Enum):
@@ -110,3 +114,11 @@ class Gang:
         if status.cause != self.status.cause:
             self.status_since = now
         self.status = status
+
+
+def hand_to_waker(extender: "Extender", members: Iterable[Member]) -> None:
+    """For members that are ordinary pods from now on. Those refused for their gang's sake must be woken."""
+    for member in members:
+        if (member.refused or member.told) and member.pod.uid not in extender.cluster.assumed:
+            member.refused, member.told = False, ""
+            extender.unschedulable.set(member.pod, unschedulable.State.MAYBE_VETOED)

@@ -43,7 +43,9 @@ def find_plan(extender: "Extender", request: Request, *, may_evict: bool = True)
     """A question. Free room comes first, then that of gangs that must yield, and victims last. Raises Stale."""
     lead, uids = min(request.members, key=lambda pod: pod.priority), {pod.uid for pod in request.members}
     nominated = [pod for pod in extender.nominations.against(lead) if pod.uid not in uids]
-    yielding = [pod for gang in extender.gangs.below(lead.priority) if gang.plan for pod in gang.plan.members.values()]
+    yielding = [
+        pod for gang in extender.gangs.plans.below(lead.priority) if gang.plan for pod in gang.plan.members.values()
+    ]
     for ignored in [[], yielding] if yielding else [[]]:
         search = Search(extender.policy, extender.cluster, request, extender.schedulable, nominated, ignored)
         with Limit(STEP_LIMIT):
@@ -66,6 +68,7 @@ class Planning:
 
     def __init__(self, extender: "Extender") -> None:
         self._extender, self._cluster, self._gangs = extender, extender.cluster, extender.gangs
+        self._plans = extender.gangs.plans
         self._all_planned = self._gathered = -math.inf
         self._took = 0.0
 
@@ -82,7 +85,7 @@ class Planning:
                     pause_at = perf_counter() + _SLICE
         finally:
             for gang in [each for each in self._gangs.planned.values() if each.state is State.PLANNED]:
-                self._gangs.end(gang, "cancelled", "was interrupted in its planning")
+                self._plans.end(gang, "cancelled", "was interrupted in its planning")
 
     def _round(self) -> Iterator[bool]:
         """Yields True where it must pause, and False where it may."""
@@ -92,10 +95,10 @@ class Planning:
             self._gathered = now
             yield from (False for _ in gangs.gather())
         gangs.expire()
-        pause = self._took * _PAUSE_WHEN_FREED if gangs.room_freed else self._took * _PAUSE_OTHERWISE
-        everyone = now >= self._all_planned + max(pause, 0 if gangs.room_freed else _LOOK_ANYWAY_AFTER)
+        pause = self._took * _PAUSE_WHEN_FREED if gangs.signals.room_freed else self._took * _PAUSE_OTHERWISE
+        everyone = now >= self._all_planned + max(pause, 0 if gangs.signals.room_freed else _LOOK_ANYWAY_AFTER)
         if everyone:
-            gangs.room_freed = False
+            gangs.signals.room_freed = False
         due, started = [], perf_counter()
         for gang in list(gangs.by_key.values()):
             if everyone:
@@ -146,14 +149,14 @@ class Planning:
         try:
             yield from self._plan(gang, request)
         except Stale:
-            self._gangs.end(gang, "cancelled", "lost a node")
+            self._plans.end(gang, "cancelled", "lost a node")
             return
         except OutOfTime:
             gang.backoff.back_off(self._cluster.clock())
             gang.set_status(TOO_SLOW, self._cluster.clock())
         except Exception:  # It is one tenant's pods that provoke it, and the next gang must still have its turn.
             log.exception("internal error", extra={"gang": str(gang)})
-            self._gangs.end(gang, "refused", "could not be planned")
+            self._plans.end(gang, "refused", "could not be planned")
             gang.backoff.back_off(self._cluster.clock())
             gang.set_status(
                 Status(State.WAITING, "could not be planned: see the extender's log"), self._cluster.clock()
@@ -177,11 +180,11 @@ class Planning:
 
     def _adopt(self, gang: Gang, request: Request, search: Search, placement: Placement) -> Steps[None]:
         gangs, nodes = self._gangs, {pod.node_name for pod in placement.members.values()}
-        lower = gangs.below(request.priority) if search.ignored else []
+        lower = gangs.plans.below(request.priority) if search.ignored else []
         in_the_way = [each for each in lower if each.plan and nodes & _nodes(each.plan)]
         for other in in_the_way or lower:
-            gangs.end(other, "yielded", "yielded its room to a gang of higher priority")
-        plan = gangs.reserve(gang, request, placement)
+            gangs.plans.end(other, "yielded", "yielded its room to a gang of higher priority")
+        plan = gangs.plans.reserve(gang, request, placement)
         if search.pauses or lower:
             search.ignored = ()
             trial = Trial(search, placement.domain, placement.victims.values())
@@ -190,10 +193,10 @@ class Planning:
                 if gang.plan is not plan:
                     return
                 if not self._passes(pod, trial):
-                    gangs.end(gang, "cancelled", "lost its room while it was being planned")
+                    gangs.plans.end(gang, "cancelled", "lost its room while it was being planned")
                     gang.backoff.not_before = self._cluster.clock() + _LOOK_ANYWAY_AFTER
                     return
-        gangs.advance(gang)
+        gangs.plans.advance(gang)
         fields = {"gang": str(gang), "members": len(plan.members), "nodes": len(nodes), "domain": plan.domain.name}
         log.info("gang planned", extra=fields | {"victims": len(plan.victims)})
 
@@ -211,7 +214,7 @@ class Planning:
             gang.close_after = now + _CLOSE_AGAIN_AFTER
             domain = yield from nodes_to_close(answer.search, answer.survey)
             if domain and self._gangs.by_key.get(gang.key) is gang:
-                self._gangs.close(gang, request.priority, domain)
+                self._gangs.closures.close(gang, request.priority, domain, settings.hold_for)
 
 
 def _nodes(plan: Plan) -> set[str]:

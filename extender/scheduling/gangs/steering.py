@@ -31,6 +31,7 @@ class Steering:
 
     def __init__(self, extender: "Extender") -> None:
         self._extender, self._cluster, self._gangs = extender, extender.cluster, extender.gangs
+        self._plans = extender.gangs.plans
 
     def filter(self, pod: Pod, offer: Offer) -> FilterResult | None:
         """Passes the planned node alone, or none. None for a pod that is placed as an ordinary one."""
@@ -39,7 +40,7 @@ class Steering:
         extender, plan = self._extender, gang.plan
         extender.unschedulable.forget(pod.uid)
         if gang.state is State.CLEARING:
-            self._gangs.advance(gang)
+            self._plans.advance(gang)
         if plan and pod.uid in plan.members and gang.state in (State.STEERING, State.COMMITTED):
             view = extender.view_for(pod, offer.view).without_nominated()  # They were counted in the plan.
             result = extender.feasible_as_offered(pod, view, extender.stats)
@@ -66,14 +67,14 @@ class Steering:
         extender.unschedulable.forget(pod.uid)
         view, node = View.of(self._cluster, []), extender.reservations.held_node(pod.uid)
         if plan and gang.state is State.CLEARING and pod.uid in plan.members:
-            left = self._gangs.victims_left(plan)
+            left = self._plans.victims_left(plan)
             running = {each.uid for each in left if each.node_name == node and not each.terminating}
             view = view.assuming(removed=[pod, *(each for each in left if each.uid not in running)])
             proposals = {node: Proposal(sorted(running))} if running else {}
         result = self._preemption(pod, view, proposals, extender.stats)
         if plan and proposals:
             if not result.chosen or result.chosen[0].reselected:
-                self._gangs.end(gang, "refused", "could no longer evict its victims")
+                self._plans.end(gang, "refused", "could no longer evict its victims")
                 return self._preemption(pod, view, {}, UNRECORDED)
             plan.named.add(node)
             if self._cluster.freshness.live:
@@ -84,12 +85,12 @@ class Steering:
 
     def yield_in_filter(self, pod: Pod, view: View) -> bool:
         """For a pod that has no node. True if plans have ended to give it one."""
-        lower = self._gangs.below(pod.priority)
+        lower = self._plans.below(pod.priority)
         for gangs in [*([each] for each in lower), lower] if lower else ():
             held = [member for each in gangs if each.plan for member in each.plan.members.values()]
             if self._extender.feasible_as_offered(pod, view.assuming(removed=held)).passing.any():
                 for gang in gangs:
-                    self._gangs.end(gang, "yielded", _YIELDED)
+                    self._plans.end(gang, "yielded", _YIELDED)
                 return True
         return False
 
@@ -102,20 +103,20 @@ class Steering:
         extender = self._extender
         if not self._gangs.settings.preempt and extender.is_gang_member(pod):
             return {}
-        for gang in self._gangs.below(pod.priority):
+        for gang in self._plans.below(pod.priority):
             held = gang.plan.members if gang.plan else {}
             nodes = {each.node_name for each in held.values()} & proposals.keys() & self._cluster.nodes.rows.keys()
             rest = {node: _without(proposals[node], held) for node in sorted(nodes)}
             view = extender.view_for(pod, View.of(self._cluster, [node for node in rest if not rest[node].victims]))
             view = view.assuming(removed=[*held.values()])
             if free := view.names(extender.feasible_as_offered(pod, view).passing):
-                self._gangs.end(gang, "yielded", _YIELDED)
+                self._plans.end(gang, "yielded", _YIELDED)
                 extender.nominations.expect(pod, free[0])
                 return {}
             if not extender.preemption(pod, _untouched(proposals, nodes)).chosen and (
                 self._preemption(pod, view, rest, UNRECORDED).chosen
             ):
-                self._gangs.end(gang, "yielded", _YIELDED)
+                self._plans.end(gang, "yielded", _YIELDED)
                 return rest
         return proposals
 
@@ -134,10 +135,10 @@ class Steering:
                 plan.wake_at[pod.uid] = now + _WAKE_AGAIN_AFTER
                 if now >= plan.missed.setdefault(pod.uid, now) + _NOT_OFFERED_FOR and gang.state is State.STEERING:
                     gang.avoided.update(plan.domain.nodes if plan.domain.name else [planned])
-                    self._gangs.end(gang, "refused", "had a member that the scheduler would not put where it fitted")
+                    self._plans.end(gang, "refused", "had a member that the scheduler would not put where it fitted")
                 return None
             indices = np.array([index])
-        self._gangs.hold(gang, pod, view.node(indices[0]).name)
+        self._plans.hold(gang, pod, view.node(indices[0]).name)
         if plan.wake_at.pop(pod.uid, None) is not None:
             plan.missed.clear()
         return int(indices[0])
