@@ -29,6 +29,10 @@ def filler(where, *, gpus=1, name=None, **fields):
     return pod(name or f"on-{where}", node=where, requests={GPU: gpus}, **fields)
 
 
+def single(name="p", **fields):
+    return pod(name, requests={GPU: 1}, **fields)
+
+
 def repelling(gang):
     term = {"labelSelector": {"matchLabels": {"job": gang}}, "topologyKey": "kubernetes.io/hostname"}
     return {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}

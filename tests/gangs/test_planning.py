@@ -149,6 +149,13 @@ def test_nobody_is_evicted_unless_all_members_then_fit(gangs, fields, running, p
     assert stage.preempt(pods[0], a1=["on-a1"]) == {}
 
 
+def test_a_replacement_does_not_evict_a_member_of_its_own_gang():
+    running = [member("g", 0, 2, node="a0"), filler("a1", priority=1)]
+    stage = Stage(PREEMPTING, *rack("a", 2), *running, member("g", 1, 2, priority=2))
+    stage.plan()
+    assert stage.victims("g") == ["on-a1"]
+
+
 def test_a_member_names_the_victims_of_all_on_its_own_node():
     running = [filler("a0", name="x"), filler("a0", name="y"), filler("a1", name="z")]
     pods = job("g", 4, priority=1)

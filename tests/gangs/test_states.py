@@ -8,15 +8,11 @@ from extender.support.pacing import at_once
 from extender.support.yamlfile import FileError
 from tests.builders import namespace, pod
 from tests.engines import World, policy, record
-from tests.gangs.jobs import GPU, IN_ONE_RACK, RACK, filler, job, member, rack
+from tests.gangs.jobs import GPU, IN_ONE_RACK, RACK, filler, job, member, rack, single
 from tests.gangs.stage import Stage
 
 NAME, SIZE = "scheduler-extender/gang", "scheduler-extender/gang-size"
 ALL_SOURCES = {"sources": ["Annotations", "Coscheduling", "Volcano", "Kueue"], "groupByLabels": ["jobset"]}
-
-
-def single(name="p", **fields):
-    return pod(name, requests={GPU: 1}, **fields)
 
 
 @pytest.mark.parametrize(
@@ -166,6 +162,31 @@ def test_a_plan_yields_to_a_gang_of_higher_priority_only():
     assert set(stage.plan()) == {"first-0", "first-1"}
     stage.put(*job("higher", 2, priority=1))
     assert set(stage.plan()) == {"higher-0", "higher-1"}
+
+
+def test_a_member_at_the_barrier_is_no_victim_where_another_node_will_do():
+    stage = Stage({}, *rack("a", 1, gpus=2), filler("a0"), *job("g", 1))
+    stage.plan()
+    stage.put(*rack("b", 1, gpus=2), filler("b0", gpus=2, priority=1))
+    assert stage.preempt(pod("p", requests={GPU: 2}, priority=2), a0=["g-0", "on-a0"], b0=["on-b0"]) == {
+        "b0": ["on-b0"]
+    }
+    assert stage.held() == {"g-0": "a0"}
+
+
+def test_all_plans_on_a_node_yield_before_a_member_is_evicted():
+    stage = Stage({}, *rack("a", 1, gpus=3), filler("a0"), *job("g", 1), *job("h", 1))
+    stage.plan()
+    assert stage.preempt(pod("p", requests={GPU: 3}, priority=1), a0=["g-0", "h-0", "on-a0"]) == {"a0": ["on-a0"]}
+    assert not stage.held()
+
+
+def test_a_refused_member_is_woken_when_the_policy_no_longer_matches_it():
+    stage = Stage({}, *rack("a", 1), lone := member("g", 0, 2))
+    assert not stage.fits(lone)
+    at_once(stage.extender.switch_to(policy({"gangs": {"match": {"namespaces": ["ml"]}}})))
+    stage.plan()
+    assert stage.could_be_woken_for(lone) == {"a0"}
 
 
 def test_nodes_are_closed_for_a_while_and_only_for_a_gang_that_could_fit():

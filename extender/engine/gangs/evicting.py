@@ -60,11 +60,11 @@ class Evicting:
         return self._cheapest(found).placement if found else None
 
     def _free_without_lower(self) -> Steps[dict[str, Array]]:
-        search, survey, priority = self._search, self._survey, self._preemptor.priority
+        search, survey = self._search, self._survey
         free = {name: amounts.astype(float) for name, amounts in survey.free.items()}
         for index in survey.usable.nonzero()[0].tolist():
             yield from search.step()
-            lower = [pod for pod in search.cluster.pods_on(survey.names[index]).values() if pod.priority < priority]
+            lower = self._evictable(survey.names[index])
             for name, amounts in free.items() if lower else ():
                 amounts[index] += sum([pod.requests.needs.get(name, 0) for pod in lower])
         search.work = 0
@@ -109,10 +109,10 @@ class Evicting:
     def _option(self, appraiser: Appraiser, trial: Trial, index: int) -> _Option | None:
         search, view, pod = self._search, trial.view, appraiser.preemptor
         name = trial.domain.nodes[index]
-        if not any(each.priority < pod.priority for each in search.cluster.pods_on(name).values()):
+        if not (lower := [each for each in self._evictable(name) if each.uid not in trial.victims]):
             return None
         nominees = [each for each in search.nominated if each.node_name == name]
-        if not (victims := reselect(appraiser, view, index, (), nominees, _COVER_STEPS)):
+        if not (victims := reselect(appraiser, view, index, (), nominees, _COVER_STEPS, among=lower)):
             return None
         cleared = view.part([index]).each_without([victims])
         price = self._price(appraiser, trial, [(index, victims)])
@@ -120,6 +120,14 @@ class Evicting:
             return None
         seats = min((int(cleared.free(each)[0]) // amount for each, amount in search.needs(pod).items()), default=1)
         return _Option(victims, price, max(seats, 1))
+
+    def _evictable(self, node: str) -> list[Pod]:
+        """Pods of lower priority, but not the gang's own members: it would be no nearer to whole."""
+        search, priority = self._search, self._preemptor.priority
+        lower = [pod for pod in search.cluster.pods_on(node).values() if pod.priority < priority]
+        if not (lower and search.policy.gangs and node in search.request.placed_on):
+            return lower
+        return [pod for pod in lower if search.policy.gangs.gang_of_placed(pod, search.cluster) != search.request.gang]
 
     def _touched(self, trial: Trial, victims: list[Pod]) -> list[int]:
         """The nodes on which victims have become cheaper, as they belong to a gang that is now being broken."""

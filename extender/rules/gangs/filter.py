@@ -42,7 +42,9 @@ class GangFilter(Filter):
             closed, reason = view.having(table.name, closure.nodes), self.reason("node(s) were kept for a waiting gang")
             if not column:
                 return refuse_where(closed, reason)
-            return Column(np.where(column.values, column.values, closed * 3), [*column.reasons, reason])
+            return Column(
+                np.where(column.values, column.values, closed * len(column.reasons)), [*column.reasons, reason]
+            )
         return column
 
     def next_change(self, pod: Pod, view: View) -> float:

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager
 
-from extender.cache.view import View
 from extender.kube.pod import Pod
 from extender.scheduling.extender import Extender
 from extender.scheduling.gangs.gang import Gang, Plan, State
@@ -29,8 +28,7 @@ class Barrier:
         gang = self._gangs.asked_about(pod)
         if not gang or not (plan := gang.plan) or pod.uid not in plan.members:
             # An earlier process may have steered it here. Only a gang that has started takes it without a plan.
-            started = not gang or (gang.request and gang.request.placed_on and not gang.plan)
-            yield "" if not gang or started else gang.status.sentence(gang.key)
+            yield "" if not gang or gang.lacks_plan_for_rest else gang.status.sentence(gang.key)
         elif node != plan.members[pod.uid].node_name:
             yield f"the plan of its gang has it on {plan.members[pod.uid].node_name}"
         elif error := await self._wait(gang, plan, pod, hung_up):
@@ -68,14 +66,8 @@ class Barrier:
         for uid in list(plan.arrived):
             if plan.decided.is_set():
                 return
-            if not self._passes(plan.members[uid]):
+            if not self._plans.still_passes(plan.members[uid]):
                 self._plans.end(gang, "refused", "had a member whose node no longer passed")
             yield
         if not plan.decided.is_set() and sum(not hung_up() for hung_up in plan.arrived.values()) >= plan.quorum:
             self._plans.commit(gang)
-
-    def _passes(self, pod: Pod) -> bool:
-        if pod.node_name not in self._cluster.nodes.rows:
-            return False
-        view = View.of(self._cluster, [pod.node_name]).assuming(removed=[pod])
-        return bool(self._extender.feasible_as_offered(pod, view).passing[0])

@@ -5,11 +5,12 @@
                                    +------------- the plan ends --------------+----------+
 
 From PLANNED on, each member of the plan has a reservation in the ledger. A plan ends when a member goes, when a pod of
-higher priority needs its room, or at its deadline. A gang with all the members that it needs is WHOLE, and any more are
-ordinary pods.
+higher priority needs its room, or at its deadline, which is put off for a gang that is bound in part. A gang with all
+the members that it needs is WHOLE, and any more are ordinary pods.
 """
 
 import asyncio
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from enum import Enum
@@ -57,7 +58,7 @@ class Member:
     pod: Pod
     membership: Membership
     told: str = ""  # The cause that its last event gave.
-    asked: bool = False  # That event was the scheduler's, from a filter call.
+    told_by_filter: bool = False  # That event was the scheduler's, so the pod's condition has the same cause.
     quiet_until: float = 0  # No event before this, as the scheduler is about to write one.
     refused: bool = False  # For its gang's sake, so it must be woken if it becomes an ordinary pod.
 
@@ -69,9 +70,10 @@ class Plan:
     victims: dict[str, Pod]
     request: Request
     quorum: int  # The bind calls that open the barrier. 0 where the gang has already started.
-    deadline: float
-    named: set[str] = field(default_factory=set)  # The nodes whose victims the scheduler has been given.
-    wake_at: dict[str, float] = field(default_factory=dict)  # By UID: those that have not been given their node.
+    yields: bool  # To higher priority. Not while a gang that has started is within its `barrierTimeout`.
+    deadline: float = math.inf
+    named_victims: bool = False  # A reply to preempt has given the scheduler some of them.
+    wake_at: dict[str, float] = field(default_factory=dict)  # By UID: members that filter has yet to give their node.
     missed: dict[str, float] = field(default_factory=dict)  # By UID: since when its node has not been on offer.
     arrived: dict[str, Callable[[], bool]] = field(default_factory=dict)  # By UID: whether the caller has hung up.
     evicted: int = 0  # The victims that had begun to end when the deadline last came.
@@ -89,9 +91,9 @@ class Gang:
     status_since: float = 0
     size: int = 0
     request: Request | None = None  # If it is ready to be planned.
-    judged: asyncio.Event = field(default_factory=asyncio.Event)  # Clear while the request has had no answer.
+    judged: asyncio.Event = field(default_factory=asyncio.Event)  # The planner has tried this `request`.
     asked: bool = False  # The scheduler has asked about a member since the last plan.
-    rests_until: float = 0  # After a long search that found no room.
+    rests_until: float = 0  # It is not planned before this time, after a long search that found no room.
     plan: Plan | None = None
 
     # What failed plans have left.
@@ -109,6 +111,11 @@ class Gang:
     @property
     def state(self) -> State:
         return self.status.state
+
+    @property
+    def lacks_plan_for_rest(self) -> bool:
+        """It has started, and has no plan for its other members."""
+        return bool(self.request and self.request.placed_on and not self.plan)
 
     def set_status(self, status: Status, now: float) -> None:
         if status.cause != self.status.cause:

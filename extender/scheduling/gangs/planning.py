@@ -94,7 +94,8 @@ class Planning:
         if again or not gangs.gathered:
             self._gathered = now
             yield from (False for _ in gangs.gather())
-        gangs.expire()
+        yield from (False for _ in gangs.plans.expire())
+        gangs.closures.expire()
         pause = self._took * _PAUSE_WHEN_FREED if gangs.signals.room_freed else self._took * _PAUSE_OTHERWISE
         everyone = now >= self._all_planned + max(pause, 0 if gangs.signals.room_freed else _LOOK_ANYWAY_AFTER)
         if everyone:

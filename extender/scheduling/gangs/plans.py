@@ -2,16 +2,17 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from extender.cache.closure import GangKey
+from extender.cache.view import View
 from extender.engine.gangs.search import Placement, Request
 from extender.engine.stats import Histogram
 from extender.kube.pod import Pod
-from extender.scheduling import unschedulable
+from extender.scheduling import reservations, unschedulable
 from extender.scheduling.gangs.closures import Closures
 from extender.scheduling.gangs.gang import UNPLANNED, Gang, Plan, State, Status, hand_to_waker
 from extender.scheduling.gangs.roster import waited
@@ -24,6 +25,7 @@ log = logging.getLogger(__name__)
 
 RESULTS = ("started", "timeout", "refused", "yielded", "cancelled")
 _LONGEST_TERMINATION = 300
+_LONGEST_PARTIAL = 300  # How long one plan keeps room for the rest of a gang that is bound in part.
 _AFTER_VAIN_EVICTIONS = 300
 _AFTER_YIELDING = 2
 
@@ -44,9 +46,9 @@ class Plans:
 
     def reserve(self, gang: Gang, request: Request, placement: Placement) -> Plan:
         """All or nothing, so that no gang ever holds a part of its room while it waits for the rest."""
-        now, timeout = self._cluster.clock(), self._timeout
+        now = self._cluster.clock()
         quorum = 0 if request.placed_on else request.needed
-        gang.plan = Plan(placement.members, placement.domain, placement.victims, request, quorum, now + timeout)
+        gang.plan = Plan(placement.members, placement.domain, placement.victims, request, quorum, yields=quorum > 0)
         self.gangs[gang.key] = gang
         gang.set_status(UNPLANNED._replace(state=State.PLANNED), now)
         for pod in placement.members.values():
@@ -61,26 +63,34 @@ class Plans:
         self._reservations.hold(pod, node, _LONGEST_TERMINATION + 5 * self._timeout)
 
     def advance(self, gang: Gang) -> None:
-        """Move a plan on, as far as its victims and the time allow."""
+        """Move a plan that is PLANNED or CLEARING on, as far as its victims and the time allow."""
         if not (plan := gang.plan):
             return
-        now, timeout = self._cluster.clock(), self._timeout
-        if gang.state in (State.PLANNED, State.CLEARING) and not self.victims_left(plan):
-            self._enter(gang, Status(State.STEERING, "is being placed"), now + timeout, plan.members)
+        now, victims = self._cluster.clock(), self.victims_left(plan)
+        if not victims:
+            self._enter(gang, Status(State.STEERING, "is being placed"), plan.members)
         elif gang.state is State.PLANNED:
-            self._enter(gang, Status(State.CLEARING, "is waiting for its victims to end"), now + timeout, plan.members)
-        elif gang.state is State.CLEARING and now >= plan.deadline:
-            running = sum(not each.terminating for each in self.victims_left(plan))
+            self._enter(gang, Status(State.CLEARING, "is waiting for its victims to end"), plan.members)
+        elif now >= plan.deadline:
+            running = sum(not each.terminating for each in victims)
             evicted = len(plan.victims) - running
             if (running and evicted == plan.evicted) or now >= gang.status_since + _LONGEST_TERMINATION:
                 self.end(gang, "timeout", "had victims that did not go")
             elif running:
                 # The scheduler's rate limit spreads out many evictions. Giving up halfway would waste those so far.
-                plan.evicted, plan.deadline = evicted, now + timeout
-        elif now >= plan.deadline:
-            gang.avoided.update(plan.members[uid].node_name for uid in plan.wake_at)
-            cause = "was not sent whole by the scheduler within barrierTimeout"
-            self.end(gang, "timeout", "had members that were not bound" if gang.state is State.COMMITTED else cause)
+                plan.evicted, plan.deadline = evicted, now + self._timeout
+
+    def still_passes(self, member: Pod) -> bool:
+        """Whether a member of a plan passes the filters of its bind, on its planned node."""
+        if member.node_name not in self._cluster.nodes.rows:
+            return False
+        view = View.of(self._cluster, [member.node_name]).assuming(removed=[member])
+        return bool(self._extender.feasible_as_offered(member, view).passing[0])
+
+    def bound(self, gang: Gang) -> int:
+        """How many of its members are known to be bound."""
+        placed = sum(self._extender.gangs.settings.placed(gang.key, self._cluster).values())
+        return placed - sum(pod.uid in self._cluster.assumed for pod in self._unbound(gang))
 
     def victims_left(self, plan: Plan) -> list[Pod]:
         found = (self._cluster.pods_on(each.node_name).get(uid) for uid, each in plan.victims.items())
@@ -88,10 +98,11 @@ class Plans:
 
     def commit(self, gang: Gang) -> None:
         assert gang.plan
-        plan, now = gang.plan, self._cluster.clock()
+        plan = gang.plan
         self.waits.observe(waited(self._cluster, plan.request.members[plan.request.needed - 1]))
-        self._enter(gang, Status(State.COMMITTED, "is being bound"), now + self._timeout, ())
+        self._enter(gang, Status(State.COMMITTED, "is being bound"), ())
         self._closures.reopen_for(gang)
+        plan.yields = False
         plan.decided.set()
 
     def end(self, gang: Gang, result: str, cause: str = "") -> None:
@@ -99,8 +110,8 @@ class Plans:
         if not (plan := gang.plan):
             return
         now, committed = self._cluster.clock(), gang.state is State.COMMITTED
-        if committed and not any(map(self._reservations.held_node, plan.members)):
-            result = "started"  # Every Binding has been sent, and the watch has yet to show them all.
+        if committed and not self._unbound(gang):
+            result = "started"  # Every Binding has been accepted, and the watch has yet to show them all.
         gang.plan, gang.request, gang.changed, gang.asked = None, None, True, False
         del self.gangs[gang.key]
         for uid in plan.members:
@@ -116,7 +127,7 @@ class Plans:
         if result in ("timeout", "refused"):
             gang.backoff.back_off(now)
             self._closures.reopen_for(gang)
-            if plan.named and sum(not each.terminating for each in self.victims_left(plan)) < len(plan.victims):
+            if plan.named_victims and sum(not each.terminating for each in self.victims_left(plan)) < len(plan.victims):
                 gang.evict_after = now + _AFTER_VAIN_EVICTIONS
         elif result == "yielded":
             gang.backoff.not_before = now + _AFTER_YIELDING
@@ -125,20 +136,12 @@ class Plans:
         plan.failure = "" if committed else gang.status.sentence(gang.key)
         plan.decided.set()
         self._signals.free_room()
-        self._signals.to_write.set()
         log.warning("gang's plan ended", extra=fields | {"result": result, "cause": cause})
 
-    def _enter(self, gang: Gang, status: Status, deadline: float, to_wake: Iterable[str]) -> None:
-        assert gang.plan
-        gang.set_status(status, self._cluster.clock())
-        gang.plan.deadline = deadline
-        gang.plan.wake_at |= dict.fromkeys(to_wake, 0)
-        self._signals.to_write.set()
-
     def below(self, priority: int) -> list[Gang]:
-        """The gangs whose plans must yield to this priority, lowest and newest first. None that has a bound member."""
-        gangs = [each for each in reversed(self.gangs.values()) if each.state is not State.COMMITTED]
-        priorities = {each: each.plan.request.priority for each in gangs if each.plan and each.plan.quorum}
+        """The gangs whose plans must yield to this priority, the lowest and newest first."""
+        gangs = reversed(self.gangs.values())
+        priorities = {each: each.plan.request.priority for each in gangs if each.plan and each.plan.yields}
         return sorted((each for each in priorities if priorities[each] < priority), key=priorities.__getitem__)
 
     def member_left(self, gang: Gang, uid: str, *, bound: bool) -> None:
@@ -155,7 +158,50 @@ class Plans:
         if not plan.members:
             self.end(gang, "started")
 
-    def expire(self) -> None:
+    def expire(self) -> Iterator[None]:
+        """Act on the plans' deadlines, in steps."""
         for gang in list(self.gangs.values()):
-            if gang.state is not State.PLANNED:
+            if gang.state is State.CLEARING:
                 self.advance(gang)
+            elif (plan := gang.plan) and gang.state is not State.PLANNED:
+                # The ledger releases a Binding in doubt once it reads that the pod has no node.
+                for pod in [each for uid, each in plan.members.items() if not self._reservations.get(uid)]:
+                    self.hold(gang, pod, pod.node_name)
+                if self._cluster.clock() >= plan.deadline:
+                    yield from self._extend_or_end(gang, plan)
+
+    def _extend_or_end(self, gang: Gang, plan: Plan) -> Iterator[None]:
+        """For a plan whose members were not all bound in time.
+
+        A gang that is bound in part keeps its room. Other pods would take it during a backoff, and the bound members
+        would then stand idle until more came free.
+        """
+        now, unbound, bound = self._cluster.clock(), self._unbound(gang), self.bound(gang)
+        may_be_bound = bound or not all(self._reservations.held_node(pod.uid) for pod in unbound)
+        if not (unbound and may_be_bound and bound < gang.size and now < gang.status_since + _LONGEST_PARTIAL):
+            gang.avoided.update(plan.members[uid].node_name for uid in plan.wake_at)
+            cause = "was not sent whole by the scheduler within barrierTimeout"
+            self.end(gang, "timeout", "had members that were not bound" if gang.state is State.COMMITTED else cause)
+            return
+        plan.deadline, plan.yields = now + self._timeout, True
+        for uid in [pod.uid for pod in unbound]:
+            if gang.plan is plan and self._reservations.held_node(uid):
+                if self.still_passes(member := plan.members[uid]):
+                    self.hold(gang, member, member.node_name)
+                    plan.wake_at[uid] = 0
+                else:
+                    self.end(gang, "cancelled", "lost a node")  # With no backoff, so it is planned again at once.
+            yield
+
+    def _enter(self, gang: Gang, status: Status, to_wake: Iterable[str]) -> None:
+        assert gang.plan
+        now = self._cluster.clock()
+        gang.set_status(status, now)
+        gang.plan.deadline = now + self._timeout
+        gang.plan.wake_at |= dict.fromkeys(to_wake, 0)
+        self._signals.to_write.set()
+
+    def _unbound(self, gang: Gang) -> list[Pod]:
+        """The members of its plan whose Binding the API server has not accepted."""
+        found = ((pod, self._reservations.get(uid)) for uid, pod in gang.plan.members.items()) if gang.plan else ()
+        return [pod for pod, each in found if not (each and each.state is reservations.State.BOUND)]

@@ -26,7 +26,7 @@ class GangRegistry:
     """Owns those gangs and their members, and knows which gangs are ready to be planned."""
 
     def __init__(self, extender: "Extender") -> None:
-        self._extender, self._cluster, self._reservations = extender, extender.cluster, extender.reservations
+        self._extender, self._cluster = extender, extender.cluster
         self.by_key: dict[GangKey, Gang] = {}
         self._by_member: dict[str, Gang] = {}
         self._refused_unseen: SizedCache[str, bool] = SizedCache(MIB)  # By UID: members that the watch has yet to show.
@@ -52,8 +52,6 @@ class GangRegistry:
             return None
         return plan.domain.name if plan.members[pod.uid].node_name in plan.domain.nodes else ""
 
-    # Members
-
     def gather(self) -> Iterator[None]:
         """Find the members among all pending pods. After this, the watch keeps them current."""
         self.gathered = True
@@ -77,11 +75,11 @@ class GangRegistry:
             return None
         # On a full cluster a scheduler's first call is preempt. Its members must count, or each would evict for itself.
         self._extender.scheduler_names.add(pod.scheduler_name)
-        # The watch tells when a pod has gone, so where there is one, only it brings members.
+        # With a watch, a call adds no pod that the cache lacks: it may be deleted, and no event would remove it.
         known = cluster.pending.get(pod.uid) if cluster.freshness.live else pod
         if known and pod.uid not in self._by_member and not cluster.placement(pod):
             self._put(known)
-        # One that the watch has yet to show gets its answer from a gang of its own, which nobody keeps.
+        # If the watch has shown no member yet, the answer comes from a gang of this pod alone, which is not kept.
         gang = self.by_key.get(membership.gang) or Gang(membership.gang, {pod.uid: Member(pod, membership)})
         self.refresh(gang, asked=True)
         gang.asked = True
@@ -117,6 +115,46 @@ class GangRegistry:
         if not (gang.request and gang.state is State.WAITING):
             gang.set_status(status, cluster.clock())
 
+    def note_partial(self, gang: Gang) -> None:
+        """Report a gang that stays bound in part.
+
+        One with no pending member is taken to be finishing and has been forgotten, unless its commit fell short.
+        """
+        now, bound = self._cluster.clock(), self.plans.bound(gang)
+        if not 0 < bound < gang.size:
+            self._stop_reporting(gang)
+        elif gang.partial_since is None:
+            gang.partial_since = now
+        elif not gang.reported_partial and now >= gang.partial_since + self.settings.barrier_timeout:
+            gang.reported_partial = True
+            log.warning(
+                "gang runs in part", extra={"gang": str(gang), "bound": f"{bound} of {count(gang.size, 'pod')}"}
+            )
+
+    def stand_down(self, cause: str) -> None:
+        """Hold and report nothing any more. Whoever plans next starts from what the cluster shows."""
+        for gang in list(self.planned.values()):
+            self.plans.end(gang, "cancelled", cause)
+        self.closures.reopen()
+        for gang in list(self.by_key.values()):
+            self._stop_reporting(gang)
+
+    def policy_changed(self) -> None:
+        settings = self._extender.policy.gangs
+        self.gathered = False
+        if settings:
+            self.signals.enabled.set()
+        else:
+            self.signals.enabled.clear()
+        self.signals.free_room()
+        for gang in self.by_key.values():
+            gang.changed = True
+        if not settings or settings.audit:
+            self.stand_down("is no longer placed as a gang")
+            for gang in self.by_key.values():
+                hand_to_waker(self._extender, gang.members.values())
+            self.by_key, self._by_member = {}, {}
+
     def _put(self, pod: Pod) -> None:
         membership = not pod.terminating and self.settings.membership(pod, self._cluster.namespace(pod.namespace))
         if (gang := self._by_member.get(pod.uid)) and (member := gang.members[pod.uid]).membership == membership:
@@ -125,6 +163,9 @@ class GangRegistry:
                 return
         else:
             self._drop(pod.uid, bound=False)
+            if gang and not (membership or pod.terminating):
+                member.pod = pod
+                hand_to_waker(self._extender, [member])
             if not membership:
                 return
             gang = self.by_key.get(membership.gang) or self.by_key.setdefault(membership.gang, Gang(membership.gang))
@@ -142,54 +183,14 @@ class GangRegistry:
         if not (gang.members or gang.fell_short):
             self._forget(gang)
 
+    def _stop_reporting(self, gang: Gang) -> None:
+        gang.partial_since, gang.reported_partial, gang.fell_short = None, False, False
+        if not gang.members:
+            self._forget(gang)
+
     def _forget(self, gang: Gang) -> None:
         self.closures.reopen_for(gang)
         self.by_key.pop(gang.key, None)
-
-    # Time and policy
-
-    def expire(self) -> None:
-        self.plans.expire()
-        self.closures.expire()
-
-    def note_partial(self, gang: Gang) -> None:
-        """A gang with too few members and none pending is taken to be finishing, unless its commit fell short."""
-        now, plan = self._cluster.clock(), gang.plan
-        held = sum(bool(self._reservations.held_node(uid)) for uid in plan.members) if plan else 0
-        bound = sum(self.settings.placed(gang.key, self._cluster).values()) - held
-        if not 0 < bound < gang.size:
-            gang.partial_since, gang.reported_partial, gang.fell_short = None, False, False
-            if not gang.members:
-                self._forget(gang)
-        elif gang.partial_since is None:
-            gang.partial_since = now
-        elif not gang.reported_partial and now >= gang.partial_since + self.settings.barrier_timeout:
-            gang.reported_partial = True
-            log.warning(
-                "gang runs in part", extra={"gang": str(gang), "bound": f"{bound} of {count(gang.size, 'pod')}"}
-            )
-
-    def stand_down(self, cause: str) -> None:
-        """Hold nothing any more. Whoever plans next starts from what the cluster shows."""
-        for gang in list(self.planned.values()):
-            self.plans.end(gang, "cancelled", cause)
-        self.closures.reopen()
-
-    def policy_changed(self) -> None:
-        settings = self._extender.policy.gangs
-        self.gathered = False
-        if settings:
-            self.signals.enabled.set()
-        else:
-            self.signals.enabled.clear()
-        self.signals.free_room()
-        for gang in self.by_key.values():
-            gang.changed = True
-        if not settings or settings.audit:
-            self.stand_down("is no longer placed as a gang")
-            for gang in self.by_key.values():
-                hand_to_waker(self._extender, gang.members.values())
-            self.by_key, self._by_member = {}, {}
 
 
 def _same(one: Request, other: Request) -> bool:

@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from extender.cache import table
 from extender.cache.columns import refuse_where
 from extender.cache.view import View
@@ -45,12 +43,17 @@ class Steering:
             view = extender.view_for(pod, offer.view).without_nominated()  # They were counted in the plan.
             result = extender.feasible_as_offered(pod, view, extender.stats)
             if (index := self._node_for(gang, plan, pod, view, result)) is not None:
-                result.keep_only([index])
-                extender.decisions.filtered(pod, offer, result)
-                return result
+                return self._pass_only(index, pod, offer, result)
+        elif pod.nominated_node and gang.lacks_plan_for_rest and not gang.judged.is_set():
+            # The last leader planned it there. After a refusal the scheduler would clear the nomination, and other
+            # pods could take the room before this leader has planned the gang.
+            view = extender.view_for(pod, offer.view)
+            result = extender.feasible_as_offered(pod, view, extender.stats)
+            if (index := self._index_if_passing(pod.nominated_node, view, result)) is not None:
+                return self._pass_only(index, pod, offer, result)
         self._gangs.note_refusal(pod)
         if member := gang.members.get(pod.uid):
-            member.told, member.asked = gang.status.cause, True
+            member.told, member.told_by_filter = gang.status.cause, True
         rule, result = extender.policy.gang_filter, FilterResult(extender.policy, pod, offer.view, UNRECORDED, ())
         assert rule
         reason = rule.reason(f"node(s) were withheld: {gang.status.sentence(gang.key)}")
@@ -76,7 +79,7 @@ class Steering:
             if not result.chosen or result.chosen[0].reselected:
                 self._plans.end(gang, "refused", "could no longer evict its victims")
                 return self._preemption(pod, view, {}, UNRECORDED)
-            plan.named.add(node)
+            plan.named_victims = True
             if self._cluster.freshness.live:
                 extender.evictions.expect(pod, result)
             decision_log.log_choice(pod, result)
@@ -106,6 +109,8 @@ class Steering:
         for gang in self._plans.below(pod.priority):
             held = gang.plan.members if gang.plan else {}
             nodes = {each.node_name for each in held.values()} & proposals.keys() & self._cluster.nodes.rows.keys()
+            if not nodes:
+                continue
             rest = {node: _without(proposals[node], held) for node in sorted(nodes)}
             view = extender.view_for(pod, View.of(self._cluster, [node for node in rest if not rest[node].victims]))
             view = view.assuming(removed=[*held.values()])
@@ -113,12 +118,22 @@ class Steering:
                 self._plans.end(gang, "yielded", _YIELDED)
                 extender.nominations.expect(pod, free[0])
                 return {}
-            if not extender.preemption(pod, _untouched(proposals, nodes)).chosen and (
-                self._preemption(pod, view, rest, UNRECORDED).chosen
-            ):
+            without_members = {node: each for node, each in proposals.items() if rest.get(node, each) is each}
+            if extender.preemption(pod, _untouched(proposals, nodes)).chosen:
+                proposals = without_members
+            elif self._preemption(pod, view, rest, UNRECORDED).chosen:
                 self._plans.end(gang, "yielded", _YIELDED)
-                return rest
+                proposals = rest
         return proposals
+
+    def _pass_only(self, index: int, pod: Pod, offer: Offer, result: FilterResult) -> FilterResult:
+        result.keep_only([index])
+        self._extender.decisions.filtered(pod, offer, result)
+        return result
+
+    def _index_if_passing(self, node: str, view: View, result: FilterResult) -> int | None:
+        indices = (result.passing & (view.rows == self._cluster.rows.get(node, -1))).nonzero()[0]
+        return int(indices[0]) if len(indices) else None
 
     def _preemption(self, pod: Pod, view: View, proposals: Mapping[str, Proposal], stats: Stats) -> Preemption:
         circumstances = Circumstances(self._extender.evictions.charges(pod), (), None)
@@ -127,21 +142,20 @@ class Steering:
     def _node_for(self, gang: Gang, plan: Plan, pod: Pod, view: View, result: FilterResult) -> int | None:
         """The index of its planned node or, if the scheduler will not have that one, of a node to move it to."""
         planned, now = plan.members[pod.uid].node_name, self._cluster.clock()
-        indices = (result.passing & (view.rows == self._cluster.rows.get(planned, -1))).nonzero()[0]
-        if not len(indices):
+        if (index := self._index_if_passing(planned, view, result)) is None:
             if len(view) == 1 and view.names() == [pod.nominated_node]:
                 return None  # A nominated node is tried alone first, and a call with the others follows.
             if (index := self._move(plan, pod, view)) is None:
                 plan.wake_at[pod.uid] = now + _WAKE_AGAIN_AFTER
-                if now >= plan.missed.setdefault(pod.uid, now) + _NOT_OFFERED_FOR and gang.state is State.STEERING:
+                overdue = now >= plan.missed.setdefault(pod.uid, now) + _NOT_OFFERED_FOR
+                if overdue and gang.state is State.STEERING and plan.quorum:  # A gang that has started keeps its room.
                     gang.avoided.update(plan.domain.nodes if plan.domain.name else [planned])
                     self._plans.end(gang, "refused", "had a member that the scheduler would not put where it fitted")
                 return None
-            indices = np.array([index])
-        self._plans.hold(gang, pod, view.node(indices[0]).name)
+        self._plans.hold(gang, pod, view.node(index).name)
         if plan.wake_at.pop(pod.uid, None) is not None:
             plan.missed.clear()
-        return int(indices[0])
+        return index
 
     def _move(self, plan: Plan, pod: Pod, offered: View) -> int | None:
         """Within the plan's domain if it can, and within the required one in any case."""
@@ -166,7 +180,7 @@ class Steering:
 
 def _without(proposal: Proposal, held: Mapping[str, Pod]) -> Proposal:
     victims = [each for each in proposal.victims if (each if isinstance(each, str) else each.uid) not in held]
-    return proposal._replace(victims=victims)
+    return proposal if len(victims) == len(proposal.victims) else proposal._replace(victims=victims)
 
 
 def _untouched(proposals: Mapping[str, Proposal], nodes: set[str]) -> dict[str, Proposal]:
