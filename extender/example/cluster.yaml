@@ -18,6 +18,7 @@ items:
     status:
       allocatable: {cpu: '8', memory: 32Gi, pods: '110'}
       conditions: [{type: Ready, status: 'True'}]
+      nodeInfo: {architecture: amd64, operatingSystem: linux, kernelVersion: 6.8.0, kubeletVersion: v1.34.3}
   - apiVersion: v1
     kind: Pod
     metadata:
@@ -51,6 +52,7 @@ items:
     status:
       allocatable: {cpu: '8', memory: 32Gi, pods: '110'}
       conditions: [{type: Ready, status: 'True'}]
+      nodeInfo: {architecture: amd64, operatingSystem: linux, kernelVersion: 5.15.0, kubeletVersion: v1.34.3}
   - apiVersion: v1
     kind: Pod
     metadata:
@@ -95,6 +97,7 @@ items:
     status:
       allocatable: {cpu: '8', memory: 32Gi, pods: '110'}
       conditions: [{type: Ready, status: 'True'}]
+      nodeInfo: {architecture: arm64, operatingSystem: linux, kernelVersion: 6.8.0, kubeletVersion: v1.34.3}
   - apiVersion: v1
     kind: Pod
     metadata:
@@ -131,6 +134,7 @@ items:
     status:
       allocatable: {cpu: '8', memory: 32Gi, pods: '110'}
       conditions: [{type: Ready, status: 'True'}]
+      nodeInfo: {architecture: arm64, operatingSystem: linux, kernelVersion: 6.8.0, kubeletVersion: v1.34.3}
   - apiVersion: v1
     kind: Pod
     metadata:
@@ -153,6 +157,7 @@ items:
     status:
       allocatable: {cpu: '8', memory: 32Gi, pods: '110'}
       conditions: [{type: Ready, status: 'True'}]
+      nodeInfo: {architecture: amd64, operatingSystem: linux, kernelVersion: 6.8.0, kubeletVersion: v1.34.3}
   - apiVersion: v1
     kind: Pod
     metadata:
@@ -175,6 +180,7 @@ items:
     status:
       allocatable: {cpu: '8', memory: 32Gi, pods: '110'}
       conditions: [{type: Ready, status: 'True'}, {type: KernelDeadlock, status: 'True'}]
+      nodeInfo: {architecture: amd64, operatingSystem: linux, kernelVersion: 6.8.0, kubeletVersion: v1.34.3}
   - apiVersion: v1
     kind: Pod
     metadata:
@@ -197,6 +203,7 @@ items:
     status:
       allocatable: {cpu: '8', memory: 32Gi, pods: '110'}
       conditions: [{type: Ready, status: 'True'}]
+      nodeInfo: {architecture: amd64, operatingSystem: linux, kernelVersion: 6.8.0, kubeletVersion: v1.34.3}
   - apiVersion: v1
     kind: Pod
     metadata:
@@ -221,6 +228,7 @@ items:
     status:
       allocatable: {cpu: '32', memory: 128Gi, nvidia.com/gpu: '4', pods: '110'}
       conditions: [{type: Ready, status: 'True'}]
+      nodeInfo: {architecture: amd64, operatingSystem: linux, kernelVersion: 6.8.0, kubeletVersion: v1.34.3}
   - apiVersion: v1
     kind: Pod
     metadata:
