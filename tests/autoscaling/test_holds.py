@@ -80,6 +80,15 @@ def test_whatever_comes_and_goes_the_held_nodes_have_room_for_all_pods():
     assert released > 300
 
 
+def test_a_node_that_keeps_changing_does_not_keep_a_quiet_one_from_being_held():
+    world = Scaling([POOL], node("a"), node("x", labels=ML), pod("web", node="x"))
+    holds = Holds(world.extender, ())
+    for _ in range(2):
+        holds.node_changed("a")
+        at_once(holds.decide(1e-9))  # No time for more than the least that a round does.
+    assert holds.reason("x")
+
+
 def test_only_what_carries_the_marker_is_changed():
     def annotated(annotations):
         machine = node("a", annotations=annotations)

@@ -4,7 +4,8 @@ from collections import Counter
 
 import pytest
 
-from extender.scheduling.autoscaling.orders import Changes, Orders
+from extender.scheduling.autoscaling.changes import Changes
+from extender.scheduling.autoscaling.orders import Orders
 from extender.support.pacing import at_once
 from tests.autoscaling.model import PREFERRED, REQUIRED
 from tests.builders import STARTED, container, namespace, node, pod

@@ -6,16 +6,18 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import count, islice, takewhile
 
-from extender.apiserver.client import Api
+from extender.apiserver.client import Api, pod_path
 from extender.apiserver.errors import ApiError
+from extender.apiserver.patcher import Patcher
 from extender.apiserver.stand_ins import create_stand_in, delete_stand_in, mark_unschedulable, read_owner
 from extender.apiserver.wakes import Wakes
 from extender.controllers.rounds import run_rounds
 from extender.kube.pod import Pod
 from extender.policy.schema import Policy
+from extender.scheduling.autoscaling.changes import Changes
 from extender.scheduling.autoscaling.demand import calls_for_a_node
-from extender.scheduling.autoscaling.orders import Changes, Orders
-from extender.scheduling.autoscaling.scale_ups import State, is_parked
+from extender.scheduling.autoscaling.orders import Orders
+from extender.scheduling.autoscaling.scale_ups import GAVE_UP, State, Waiter
 from extender.scheduling.autoscaling.stand_in import Key, why_unscheduled
 from extender.scheduling.extender import Extender
 from extender.support.pacing import paced
@@ -36,6 +38,7 @@ class StandInController:
         self._extender, self._cluster, self._scale_ups = extender, extender.cluster, extender.scale_ups
         self._api, self._owner, self._results = api, owner, results
         self._wakes = Wakes(api, results)
+        self._annotator = Patcher(api, "pods/status", "annotate pods", results)
         self._surveyed: Policy | None = None
         self._to_wake: list[str] = []  # UIDs.
         self._last_error = ""
@@ -56,6 +59,8 @@ class StandInController:
             self._scale_ups.unheard = {uid: until for uid, until in self._scale_ups.unheard.items() if until > now}
             orders = Orders(self._extender, policy, policy.autoscaling)
             await self._while_in_force(policy, orders.plan(changes, _WRITES_PER_ROUND))
+        # First, since the stand-ins are the only other record of the attempts.
+        await asyncio.gather(*(self._annotate(*each) for each in islice(self._misannotated(), _WRITES_PER_ROUND)))
         if self._extender.policy is policy and (changes.create or changes.delete or changes.mark):
             await self._write(changes)
         await asyncio.gather(*(self._wakes.wake(pod, "", now) for pod in islice(self._due(policy), _WRITES_PER_ROUND)))
@@ -79,7 +84,7 @@ class StandInController:
                 if reason == "Unschedulable" and ours and self._calls_for_a_node(policy, pod):
                     self._to_wake.append(uid)
                     self._scale_ups.unheard[uid] = self._cluster.clock() + _ASKED_AGAIN_WITHIN
-                elif is_parked(pod):
+                elif reason == "SchedulerError":  # It is parked, or its call failed while no extender answered.
                     self._scale_ups.unheard[uid] = self._cluster.clock() + _ASKED_AGAIN_WITHIN
             yield
         self._surveyed = policy
@@ -97,6 +102,18 @@ class StandInController:
             if not (waiter.parked or waiter.woken) and self._scale_ups.should_park(policy, waiter):
                 waiter.woken = True
                 yield self._cluster.pending.get(uid, waiter.pod)
+
+    def _misannotated(self) -> Iterator[tuple[Waiter, str]]:
+        """Each with the value of GAVE_UP that it should have."""
+        for group in self._scale_ups.groups.values():
+            value = group.gave_up(self._extender.policy) if group.state is State.GIVEN_UP else ""
+            yield from ((waiter, value) for waiter in group.waiters.values() if waiter.gave_up != value)
+
+    async def _annotate(self, waiter: Waiter, value: str) -> None:
+        """A failure shows in the pod's next filter call, and it is tried again then."""
+        pod, waiter.gave_up = waiter.pod, value
+        patch = {"metadata": {"uid": pod.uid, "annotations": {GAVE_UP: value or None}}}
+        await self._annotator.patch(f"{pod_path(pod.namespace, pod.name)}/status", patch, {"pod": str(pod)})
 
     async def _write(self, changes: Changes) -> None:
         # Surplus stand-ins go from the highest number down. Those that are replaced do not count against the limit.
@@ -135,11 +152,8 @@ class StandInController:
 
     def _note_outcome(self, key: Key, error: ApiError | None) -> None:
         """Pods whose stand-ins are rejected are not parked, since then nothing at all would ask for their nodes."""
-        group, settings, now = (
-            self._scale_ups.groups.get(key.shape),
-            self._extender.policy.autoscaling,
-            self._cluster.clock(),
-        )
+        group, settings = self._scale_ups.groups.get(key.shape), self._extender.policy.autoscaling
+        now = self._cluster.clock()
         if not (group and settings):
             return
         if error and error.status >= 400 and error.status != 429:

@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from extender.cache import table
+from extender.cache.cluster import Cluster
 from extender.cache.columns import FAILED, Array
 from extender.cache.view import View
 from extender.engine.filtering import FilterResult
@@ -39,9 +40,9 @@ class Demand:
     tolerations: Tolerations
     priority_class: str
     limits: tuple[Limit, ...]
-    most: int | None
+    most: int | None  # As in `Need`, and so is `alone`.
     alone: bool
-    own_tolerations: Tolerations
+    own_tolerations: Tolerations  # The pod's. Unlike `tolerations`, they do not vary with the cluster's taints.
 
     @cached_property
     def shape(self) -> str:
@@ -164,6 +165,12 @@ def could_preempt(policy: Policy, pod: Pod, view: View) -> bool:
         [[each for each in view.pods_on(name).values() if each.priority < pod.priority] for name in candidates.names()]
     )
     return bool(FilterResult(policy, pod, cleared, UNRECORDED, policy.with_scheduler_filters).passing.any())
+
+
+def movable_pods(cluster: Cluster, node: str) -> list[Pod]:
+    """Those that need another node if this one is removed. A mirror pod's owner is its node."""
+    pods = cluster.pods_on(node).values()
+    return [pod for pod in pods if pod.owner_kind not in ("DaemonSet", "Node") and not pod.terminating]
 
 
 def _in_both(tolerations: Tolerations, need: Need) -> Tolerations:

@@ -1,14 +1,15 @@
 """Deciding which nodes to keep from the autoscaler."""
 
 from collections.abc import Container, Iterator
+from itertools import chain
 from time import perf_counter
 
 from extender.kube.pod import Pod
 from extender.scheduling.autoscaling.repacking import Others, Repacking, repack
 from extender.scheduling.extender import Extender
 
-_URGENT_SHARE, _SWEEP_SHARE = 0.1, 0.02  # Of one core.
-_SWEEP_ANYWAY_AFTER = 30  # Rules also depend on what no event here tells of: metrics, readiness, labels of pods.
+_URGENT_SHARE, _SWEEP_SHARE = 0.08, 0.02  # Of one core.
+_SWEEP_ANYWAY_AFTER = 30  # Rules also read what `node_changed` is not called for, such as metrics.
 
 
 class Holds:
@@ -22,7 +23,7 @@ class Holds:
         released      its pods have that room
         unconcerned   no rule bears on its pods
 
-    Nodes are decided one at a time. Those that have changed come first, and a slow sweep goes over all the others.
+    Nodes are decided one at a time. Most of the time goes to those that have changed, and a slow sweep goes over all.
     """
 
     def __init__(self, extender: Extender, marked: Container[str]) -> None:
@@ -69,25 +70,33 @@ class Holds:
             self._sweep_at, self._sweep = now + _SWEEP_ANYWAY_AFTER, sorted(self._cluster.nodes.rows, key=self._order)
             self._sweeps += 1
             yield
-        worked = 0.0
-        while worked < seconds * _URGENT_SHARE:
-            if self._changed:
-                node = next(iter(self._changed))
-            elif self._sweep and (worked < seconds * _SWEEP_SHARE or self._sweeps == 1):
-                node = self._sweep.pop()
-            else:
-                return
+        # The sweep has a share of its own. In a busy cluster some node has always changed.
+        yield from self._work(self._take_swept(), seconds * _SWEEP_SHARE)
+        urgent = chain(self._take_changed(), self._take_swept() if self._sweeps == 1 else ())
+        yield from self._work(urgent, seconds * _URGENT_SHARE)
+
+    def _take_swept(self) -> Iterator[str]:
+        while self._sweep:
+            yield self._sweep.pop()
+
+    def _take_changed(self) -> Iterator[str]:
+        while self._changed:
+            yield next(iter(self._changed))
+
+    def _work(self, nodes: Iterator[str], seconds: float) -> Iterator[None]:
+        """Decide one node, and more until the time is used up. Pauses do not count."""
+        for node in nodes:
             self._changed.pop(node, None)
             started = perf_counter()
-            for _ in self._decide(node):
-                worked += perf_counter() - started
+            for _ in chain(self._decide(node), [None]):
+                seconds -= perf_counter() - started
                 yield
                 started = perf_counter()
-            worked += perf_counter() - started
-            yield
+            if seconds <= 0:
+                return
 
     def _order(self, node: str) -> tuple[bool, bool, int]:
-        """Last to first: the stuck, which may be free by now, then those not held, the emptiest first."""
+        """The sweep takes the largest first: stuck nodes, which may be free by now, then unheld, then the emptiest."""
         return node in self._stuck, node not in self._marked, -len(self._cluster.pods_on(node))
 
     def _decide(self, node: str) -> Iterator[None]:
@@ -100,7 +109,7 @@ class Holds:
                 self._extender, node, Others(self._incoming, self._marked, self._released), earlier
             )
             self._record(node, found)
-        # These stay as they are until they have been decided in their own right.
+        # A node that is no longer a destination keeps its hold until its own pods have been looked at.
         for name in earlier:
             if name not in self._incoming:
                 self._decided.discard(name)

@@ -1,7 +1,7 @@
 """Whether the pods of a node could go elsewhere under the policy."""
 
-from collections.abc import Container, Generator, Iterable, Iterator, Mapping
-from itertools import islice
+from collections.abc import Container, Generator, Iterable, Iterator
+from itertools import filterfalse, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -14,17 +14,11 @@ from extender.engine.stats import UNRECORDED
 from extender.kube.node_terms import implies
 from extender.kube.pod import Pod
 from extender.rules.base import Filter
-from extender.scheduling.autoscaling.demand import needs
+from extender.scheduling.autoscaling.demand import movable_pods, needs
 from extender.scheduling.extender import Extender
 
 _PODS_PER_STEP = 8
-_CANDIDATES = 2  # Of each sort, in one search.
-
-
-def movable_pods(view: View, node: str) -> list[Pod]:
-    """Those that need another node if this one is removed. A mirror pod's owner is its node."""
-    pods = view.pods_on(node).values()
-    return [pod for pod in pods if pod.owner_kind not in ("DaemonSet", "Node") and not pod.terminating]
+_CANDIDATES = 2  # Of each sort.
 
 
 class Repacking(NamedTuple):
@@ -35,7 +29,7 @@ class Repacking(NamedTuple):
 class Others(NamedTuple):
     """What has been decided for other nodes."""
 
-    incoming: Mapping[str, Mapping[str, list[Pod]]]  # By destination and source, the latest destination last.
+    incoming: dict[str, dict[str, list[Pod]]]  # By destination and source, the latest destination last.
     held: Container[str]
     released: Container[str]
 
@@ -45,12 +39,12 @@ def repack(
 ) -> Generator[None, None, Repacking | None]:
     """None if the autoscaler can judge the node by itself.
 
-    It works in steps, and tries only a few nodes for each pod, the `earlier` destinations first. So it errs towards
-    holding.
+    It works in steps, and tries only a few nodes for each pod, so it errs towards holding. Its own `earlier`
+    destinations come first, and then the latest ones of other nodes. That usually spares a search of all nodes.
     """
     cluster = extender.cluster
     # A replacement has not waited yet, so `relaxAfter` does not help it.
-    pods = [replace(pod, created=None) for pod in movable_pods(View.of(cluster, []), node)]
+    pods = [replace(pod, created=None) for pod in movable_pods(cluster, node)]
     rules, by_kind = {}, dict[object, frozenset[str]]()
     for pod in pods:
         kind = pod.namespace, pod.owner_uid or pod.uid, id(pod.labels), pod.raw
@@ -63,7 +57,8 @@ def repack(
 
     pods.sort(key=lambda pod: [bool(rules[pod.uid]), *(pod.requests.needs.get(each, 0) for each in ("cpu", "memory"))])
     pods.reverse()
-    candidates, moves = [name for name in earlier if movable_pods(View.of(cluster, []), name)], list[Pod]()
+    likely = dict.fromkeys([*earlier, *islice(reversed(others.incoming), _CANDIDATES)])
+    candidates, moves = [name for name in likely if movable_pods(cluster, name)], list[Pod]()
 
     def on_candidates() -> View:
         candidates[:] = [name for name in candidates if name in cluster.nodes.rows]
@@ -114,13 +109,19 @@ def _refuses_a_node_with_room(extender: Extender, rule: Filter, pod: Pod) -> boo
 
 def _likeliest(open_nodes: View, others: Others, tried: set[str]) -> list[str]:
     """Nodes that stay anyway come first, and then the fullest. An empty one may be removed at any moment."""
-    names = open_nodes.part(np.argsort(-open_nodes.requested("pods"), kind="stable")).names()
-    untried = set(names) - tried
-    unused = [name for name in names if name not in others.incoming and name not in others.released]
+    pods = open_nodes.requested("pods").clip(max=10_000).astype(np.int16)  # numpy sorts 16 bits in linear time.
+    names = open_nodes.part(np.argsort(-pods, kind="stable")).names()
+    is_open, is_held = set(names).__contains__, others.held.__contains__
+
+    def unused(sort: Iterable[str]) -> Iterator[str]:
+        return (name for name in sort if name not in others.incoming and name not in others.released)
+
+    def usable(sort: Iterable[str]) -> Iterator[str]:
+        return (name for name in sort if name not in tried and movable_pods(open_nodes.cluster, name))
+
     sorts = (
-        reversed(list(others.incoming)),
-        (name for name in unused if name in others.held),
-        (name for name in unused if name not in others.held),
+        filter(is_open, reversed(others.incoming)),
+        unused(filter(is_held, names)),
+        unused(filterfalse(is_held, names)),
     )
-    usable = ((name for name in sort if name in untried and movable_pods(open_nodes, name)) for sort in sorts)
-    return [name for sort in usable for name in islice(sort, _CANDIDATES)]
+    return [name for sort in sorts for name in islice(usable(sort), _CANDIDATES)]

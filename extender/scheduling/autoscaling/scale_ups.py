@@ -7,7 +7,7 @@
                                                 GIVEN_UP
 
 Only a filter call adds a pod, since only the scheduler knows which nodes have room for it.
-Only WAITING pods are parked.
+Only WAITING pods are parked. GIVEN_UP pods get an annotation, from which the next leader learns of it.
 """
 
 import math
@@ -22,12 +22,20 @@ from extender.engine.filtering import FilterResult
 from extender.kube.pod import Pod
 from extender.policy.autoscaling import STAND_IN_SCHEDULER
 from extender.policy.schema import Policy
-from extender.scheduling.autoscaling.demand import Demand, calls_for_a_node, could_preempt, demand_of, pins_of
+from extender.scheduling.autoscaling.demand import (
+    Demand,
+    calls_for_a_node,
+    could_preempt,
+    demand_of,
+    movable_pods,
+    pins_of,
+)
 from extender.scheduling.autoscaling.stand_in import Attempt, Key, why_unscheduled
 from extender.scheduling.autoscaling.stand_ins import StandIns
 from extender.scheduling.leadership import Leadership
 
 PARKED = "waiting for a new node"
+GAVE_UP = "scheduler-extender/gave-up"
 _LEASE_IS_READ_WITHIN = 5
 _WATCH_SHOWS_WITHIN = 10
 _RENEW_AFTER = 2  # The other pods for a new node are bound meanwhile, so one renewal serves them all.
@@ -49,7 +57,6 @@ class Order(NamedTuple):
     attempt: Attempt
     demand: Demand
     hostnames: Sequence[str]  # Of the nodes that they must not count on.
-    old_nodes: frozenset[str]  # The names of those, and of the nodes that their labels rule out.
 
 
 @dataclass(eq=False, slots=True)
@@ -60,6 +67,7 @@ class Waiter:
     preempts: bool = False  # It may do without a new node, by evicting others.
     parked: str = ""  # The error with which its last filter call was answered.
     woken: bool = False  # Since that call.
+    gave_up: str = ""  # Its annotation GAVE_UP, as that call showed it or as it has since been written.
 
 
 @dataclass(eq=False)
@@ -68,11 +76,24 @@ class Group:
     waiters: dict[str, Waiter] = field(default_factory=dict)  # By UID, the oldest first.
     state: State = State.WAITING
     order: Order | None = None
+    old_nodes: frozenset[str] | None = None  # Those that the order rules out, by hostname or by label.
     attempt: int = 1
     deadline: float = math.inf  # Of this attempt. It runs from the first stand-in.
     renew_at: float = math.inf  # A new node has taken pods, so the order is out of date.
     rejection: str = ""
     retry_at: float = 0.0
+    annotated: dict[str, bool] = field(default_factory=dict)  # By namespace: whether a pod there came with GAVE_UP.
+
+    def is_new(self, node: str) -> bool:
+        """Whether the node may have come for this group."""
+        return self.old_nodes is not None and node not in self.old_nodes
+
+    def new_nodes(self, cluster: Cluster) -> set[str]:
+        return set() if self.old_nodes is None else cluster.nodes.rows.keys() - self.old_nodes
+
+    def gave_up(self, policy: Policy) -> str:
+        """The value of GAVE_UP for its pods. It is void under another policy, which starts the attempts again."""
+        return f"{policy.hash}/{self.demand.shape}"
 
 
 class ScaleUps:
@@ -83,7 +104,8 @@ class ScaleUps:
         self.stand_ins = StandIns(cluster.clock)
         self.groups: dict[str, Group] = {}  # By shape, the oldest first.
         self.waiters: dict[str, Waiter] = {}
-        # By UID: pods that the stand-ins of an earlier process or policy may be for, and until when to expect a call.
+        # By UID: pods that the scheduler has yet to ask this leader about, each with the time by which it should.
+        # The stand-ins of an earlier leader or policy may be theirs.
         self.unheard: dict[str, float] = {}
 
     def reset(self) -> None:
@@ -104,6 +126,9 @@ class ScaleUps:
             self.forget(pod.uid)
             waiter = self.waiters[pod.uid] = group.waiters[pod.uid] = Waiter(pod, group, self._cluster.clock())
         waiter.pod, waiter.woken, waiter.preempts = pod, False, could_preempt(policy, pod, everything)
+        waiter.gave_up = str(pod.annotations.get(GAVE_UP, "")) if GAVE_UP.encode() in pod.raw else ""
+        if not group.order and group.deadline == math.inf:
+            self._inherit(policy, waiter)
         waiter.parked = f"{PARKED} (rule {', '.join(demand.rules)})" if self.should_park(policy, waiter) else ""
 
     def should_park(self, policy: Policy, waiter: Waiter) -> bool:
@@ -167,9 +192,23 @@ class ScaleUps:
         elif old and new.node_name:
             self._placed(policy, old, new.node_name)
 
+    def _inherit(self, policy: Policy, waiter: Waiter) -> None:
+        """For a group that has asked for nothing yet: if an earlier leader gave up on it, so does this one.
+
+        Tenants can write the annotation too, and a group spans namespaces. So it must be seen in each of them.
+        """
+        assert policy.autoscaling
+        group, namespace = waiter.group, waiter.pod.namespace
+        group.annotated[namespace] = group.annotated.get(namespace) or waiter.gave_up == group.gave_up(policy)
+        if not all(group.annotated.values()) or self.stand_ins.count(group.demand.shape):
+            group.state, group.attempt, group.old_nodes = State.WAITING, 1, None
+        elif group.state is not State.GIVEN_UP:
+            group.state, group.attempt = State.GIVEN_UP, policy.autoscaling.attempts
+            group.old_nodes = frozenset(self._cluster.nodes.rows)
+
     def _placed(self, policy: Policy, pod: Pod, node: str) -> None:
         waiter, now = self.waiters.get(pod.uid), self._cluster.clock()
-        expecting = [each for each in self.groups.values() if each.order and node not in each.order.old_nodes]
+        expecting = [each for each in self.groups.values() if each.is_new(node)]
         shape = self._shape(policy, pod) if expecting else ""
         for group in expecting:
             if group.demand.shape == shape and policy.autoscaling:
@@ -179,8 +218,13 @@ class ScaleUps:
                 continue
             group.renew_at = min(group.renew_at, now + _RENEW_AFTER)
         self.forget(pod.uid)
-        if waiter and not waiter.group.waiters:
+        if waiter and not waiter.group.waiters and not self._has_unused_nodes(waiter.group, node):
             self.groups.pop(waiter.group.demand.shape, None)
+
+    def _has_unused_nodes(self, group: Group, taken: str) -> bool:
+        """Those may be useless. If the group ended now, its next pod would rule them out and buy more of the kind."""
+        new = group.new_nodes(self._cluster)
+        return bool(new) and taken not in new and not all(movable_pods(self._cluster, name) for name in new)
 
     def _is_pending(self, uid: str) -> bool:
         pod = self._cluster.pending.get(uid)
@@ -193,8 +237,7 @@ class ScaleUps:
 
     def _new_rows(self, group: Group | None) -> list[int]:
         """Nodes that have come for the group. One that refuses it for a moment, as it starts, must not unpark it."""
-        rows = self._cluster.nodes.rows
-        return [rows[name] for name in rows.keys() - group.order.old_nodes] if group and group.order else []
+        return [self._cluster.nodes.rows[name] for name in group.new_nodes(self._cluster)] if group else []
 
 
 def is_parked(pod: Pod) -> bool:
