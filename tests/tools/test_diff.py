@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from tests.builders import node, pod, uid
+from tests.gangs.jobs import member
 from tests.harness.extender import Extender
 
 RECORDED = Path(__file__).parents[1] / "data/recorded-1.34"
@@ -185,3 +186,16 @@ def test_nodes_left_off_a_recorded_shortlist_had_passed(changes, listed, new, ex
     reply = {"NodeNames": list(listed), "FailedNodes": {}, "FailedAndUnresolvableNodes": {}, "Error": ""}
     scored = call(verb="prioritize", names=listed, response=[{"Host": name, "Score": 0} for name in listed])
     assert changes(None, new, [call(response=reply), scored][: len(listed)]) == expected
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [({}, {"gangs": {}}), ({"gangs": {}}, {}), (None, {"gangs": {}})], ids=["new", "old", "recorded"]
+)
+def test_members_of_gangs_are_left_out_and_it_says_so(diff, old, new):
+    subject, reply = member("g", 0, 2, gpus=0, priority=9), {"NodeNames": list("abc")}
+    withheld = {"NodeNames": [], "FailedNodes": dict.fromkeys("abc", "node(s) were withheld (rule gangs)")}
+    calls = [call(subject, response=withheld), PREEMPT | {"body": PREEMPT["body"] | {"Pod": subject}}]
+    result = diff(old, new, [*calls, call(response=reply)])
+    assert (result.exit_code, "for 1 pod." in result.stdout) == (0, True)
+    assert "left out 1 gang member, as diff does not plan gangs: default/g-0" in result.stderr
+    assert "they are all about members of gangs" in diff(old, new, calls).stderr

@@ -44,6 +44,7 @@ class Comparison:
         self.pods: set[str] = set()
         self.calls = 0
         self._unknown: set[str] = set()
+        self._members: set[str] = set()
         self._stale = 0
         self._last: _Filtered | None = None
 
@@ -64,16 +65,22 @@ class Comparison:
         if self._unknown:
             nodes = some(sorted(self._unknown))
             warn(f"left out {count(len(self._unknown), 'node')} that the snapshot does not have: {nodes}")
+        if self._members:
+            members = some(sorted(self._members))
+            warn(f"left out {count(len(self._members), 'gang member')}, as diff does not plan gangs: {members}")
         if self._stale:
             warn(f"the snapshot lacks victims that the scheduler proposed in {count(self._stale, 'preempt call')}")
         if not self.calls:
-            cause = "is the snapshot of the same cluster?" if self._unknown else "give --against"
+            cause = "they are all about members of gangs" if self._members else "give --against"
+            cause = "is the snapshot of the same cluster?" if self._unknown else cause
             raise ExtenderError(f"no call in {recording} could be compared: {cause}")
         if any(rule.queries() for each in (self._new, self._old) for rule in each.policy.rules):
             warn("a snapshot holds no metrics, so rules that read Prometheus follow their failurePolicy")
 
     def _place(self, call: Call) -> None:
         pod, offer, _ = read_nodes_call(call.body, self._cluster)
+        if self._left_out(pod):
+            return
         names, last = offer.view.names(), self._last
         self._unknown.update(offer.unknown)
         if call.verb == "prioritize" and last and last.uid == pod.uid:
@@ -97,6 +104,8 @@ class Comparison:
 
     def _preempt(self, call: Call) -> None:
         pod, proposals = read_preempt_call(call.body)
+        if self._left_out(pod):
+            return
         self._unknown |= proposals.keys() - self._cluster.nodes.rows.keys()
         self._go_to(call, pod)
         new = self._new.preemption(pod, proposals)
@@ -116,6 +125,12 @@ class Comparison:
                 self._named(before), self._named(after), [*dict.fromkeys(rules or ["reselectVictims"])]
             )
         self._keep(change)
+
+    def _left_out(self, pod: Pod) -> bool:
+        """The answer for a member depends on the rest of its gang at that moment, which the snapshot lacks."""
+        if is_member := self._new.is_gang_member(pod) or self._old.is_gang_member(pod):
+            self._members.add(str(pod))
+        return is_member
 
     def _named(self, victims: dict[str, list[str]]) -> dict[str, list[str]]:
         return {
