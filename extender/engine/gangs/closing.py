@@ -1,5 +1,7 @@
 """Choosing the nodes to keep for a gang that small pods would otherwise starve."""
 
+from itertools import islice
+
 import numpy as np
 
 from extender.engine.gangs.placing import place_in
@@ -24,7 +26,7 @@ def nodes_to_close(search: Search, survey: Survey) -> Steps[Domain | None]:
         suits |= ~np.any([each.values for rule, each in columns if not (rule.reads_pods or rule.audit)], axis=0)
     index = {name: each for each, name in enumerate(survey.names)}
     now, empty = survey.room(), np.floor(survey.room(survey.allocatable.__getitem__))
-    for _, domain in zip(range(_MOST_DOMAINS), survey.nearest_first(needed, survey.allocatable.__getitem__)):  # noqa: B905
+    for domain in islice(survey.nearest_first(needed, survey.allocatable.__getitem__), _MOST_DOMAINS):
         indices = [index[name] for name in domain.nodes if suits[index[name]]]
         indices.sort(key=lambda each: -now[each] / empty[each] if empty[each] else 1)
         enough = int(np.searchsorted(np.cumsum(empty[indices]), _SPARE * needed)) + 1

@@ -22,7 +22,7 @@ K = TypeVar("K")
 
 _COVER_STEPS = 200  # On one node.
 _ENOUGH_WORK = 10_000  # After this many steps, the best plan so far is taken.
-_SPARING_WORK = 3000
+_SPARING_WORK = 3000  # Steps for trying a plan without some of its victims.
 
 
 class _Price(NamedTuple):
@@ -140,7 +140,7 @@ class Evicting:
         return indices
 
     def _spare(self, trial: Trial) -> Steps[Trial]:
-        """Later victims may have made room for the members that earlier ones were taken for. Higher ones go first."""
+        """Take back the victims that later ones have made needless, those of the highest priority first."""
         search, survey, work_left = self._search, self._survey, _SPARING_WORK
         free = {name: amounts.astype(float) for name, amounts in survey.free.items()}
 

@@ -14,7 +14,7 @@ _ORDERS = 3
 def place(search: Search, survey: Survey) -> Steps[Placement | None]:
     """In the best tier, at the narrowest level, in the fullest domain that holds the gang."""
     request = search.request
-    # Where the surplus members fit too comes first, since they will have to join the others.
+    # A domain with room for the surplus members too comes first, since they will have to join the others.
     for wanted in dict.fromkeys([len(request.members), request.needed]):
         for tier in survey.tiers():
             for level in (*request.levels.preferred, request.levels.required):

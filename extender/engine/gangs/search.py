@@ -1,4 +1,4 @@
-"""What a gang asks for, and the trials in which its members are thought onto nodes."""
+"""What a gang asks for, and the trials in which its members are placed on nodes."""
 
 from collections.abc import Callable, Collection, Generator, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -38,7 +38,7 @@ class Request:
     needed: int  # How many of them must fit.
     levels: Levels
     placed_on: Collection[str] = ()  # The nodes of the members that have one.
-    avoided: Collection[str] = ()
+    avoided: Collection[str] = ()  # Nodes not to use.
 
     @property
     def priority(self) -> int:
@@ -59,14 +59,14 @@ class Placement(NamedTuple):
 
 @dataclass(eq=False)
 class Search:
-    """Owns the pace of one search for a plan, and the pods that it thinks onto or off every view."""
+    """Owns the pace of one search for a plan, and the pods that it adds to or removes from every view."""
 
     policy: Policy
     cluster: Cluster
     request: Request
     schedulable: Callable[[Pod, View], FilterResult]
     nominated: Sequence[Pod] = ()
-    ignored: Sequence[Pod] = ()
+    ignored: Sequence[Pod] = ()  # The members of plans that would yield to this one.
     pauses: int = 0
     work: int = 0  # Steps so far. Limits go by this, since with time a plan would depend on the machine.
     _pause_at: float = field(default_factory=lambda: perf_counter() + _SLICE)
@@ -111,7 +111,7 @@ class Trial:
             self._view = view.assuming(added=[*self.members.values()], removed=[*self.victims.values()])
             if self._pauses != self.search.pauses:
                 self._view.requested("pods")  # It works out its totals on first use.
-                # Or a view that is slow to make would leave no time to use it.
+                # A fresh slice, since a view that is slow to make could otherwise leave no time to use it.
                 self.search.begin_slice(perf_counter() - started)
             self._pauses = self.search.pauses
         return self._view

@@ -12,7 +12,7 @@ from extender.engine.filtering import rules_holding
 from extender.engine.gangs.search import Domain, Search, room
 from extender.kube.pod import Pod
 
-_MOST_SHAPES = 8  # The rest are taken to fit.
+_MOST_SHAPES = 8  # Members of any further shape are assumed to fit.
 _MOST_RESOURCES = 16
 
 Free = Callable[[str], Array]  # For a resource, the amount on each node of a survey.
@@ -79,7 +79,7 @@ class Survey:
                 yield self._domain(level, indices)
 
     def may_hold(self, index: int, wanted: int, free: Free) -> bool:
-        """The same for the required domain of one node."""
+        """Whether the required domain of one node may hold `wanted` members if `free` were free."""
         ids = self._domains[self._levels[-1]][0]
         return bool(self._most(ids, self.usable, free)[ids[index]] >= wanted)
 

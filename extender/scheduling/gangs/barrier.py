@@ -27,7 +27,7 @@ class Barrier:
         """Gives the reason against binding the pod, or nothing. The bind is to be made within the block."""
         gang = self._gangs.asked_about(pod)
         if not gang or not (plan := gang.plan) or pod.uid not in plan.members:
-            # An earlier process may have steered it here. Only a gang that has started takes it without a plan.
+            # An earlier leader's plan may have sent it here. That is safe only if the gang has already started.
             yield "" if not gang or gang.lacks_plan_for_rest else gang.status.sentence(gang.key)
         elif node != plan.members[pod.uid].node_name:
             yield f"the plan of its gang has it on {plan.members[pod.uid].node_name}"

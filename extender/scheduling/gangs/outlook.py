@@ -83,7 +83,7 @@ def add_to(explanation: dict[str, Any], extender: "Extender", pod: Pod, found: O
 
 
 def _members(extender: "Extender", pod: Pod, membership: Membership) -> Steps[list[Member]]:
-    """The pod stands in for any other of its name, since it may come from a file."""
+    """The pod replaces any pending one of its name, since it may come from a file."""
     settings, cluster, members = extender.gangs.settings, extender.cluster, [Member(pod, membership)]
     for index, each in enumerate([each for each in cluster.pending.values() if each.namespace == pod.namespace]):
         ours = each.scheduler_name in (pod.scheduler_name, *extender.scheduler_names)

@@ -27,7 +27,7 @@ _SLICE = 0.005
 _LOOK_ANYWAY_AFTER = 1  # Nodes, budgets, metrics and time itself can also make room.
 _GATHER_AGAIN_AFTER = 30  # A namespace's labels can decide whether its pods are members.
 _CLOSE_AGAIN_AFTER = 30
-# Pauses between two rounds over all waiting gangs, as multiples of the time that the last one took.
+# The pause before all waiting gangs are tried again, as a multiple of the time that this last took.
 _PAUSE_WHEN_FREED, _PAUSE_OTHERWISE = 3, 20
 # A gang whose search takes longer than this has a pause of its own, so that it does not slow the others' rounds.
 _COSTLY, _LONGEST_REST = 0.05, 30
@@ -97,6 +97,7 @@ class Planning:
         yield from (False for _ in gangs.plans.expire())
         gangs.closures.expire()
         pause = self._took * _PAUSE_WHEN_FREED if gangs.signals.room_freed else self._took * _PAUSE_OTHERWISE
+        # Most rounds try only the gangs that have changed. Now and then one tries all that wait for room.
         everyone = now >= self._all_planned + max(pause, 0 if gangs.signals.room_freed else _LOOK_ANYWAY_AFTER)
         if everyone:
             gangs.signals.room_freed = False
@@ -128,11 +129,9 @@ class Planning:
     def _is_due(self, gang: Gang, *, again: bool) -> bool:
         """`again` includes a gang that has found no room before."""
         now = self._cluster.clock()
-        if (
-            gang.plan
-            or self._gangs.settings.audit
-            or (gang.judged.is_set() and not (again and now >= gang.rests_until))
-        ):
+        if gang.plan or self._gangs.settings.audit:
+            return False
+        if gang.judged.is_set() and not (again and now >= gang.rests_until):
             return False
         if not self._cluster.freshness.live:
             return gang.asked  # No scheduler works through the pods of a snapshot, so a plan would only hold room.
@@ -153,17 +152,19 @@ class Planning:
             self._plans.end(gang, "cancelled", "lost a node")
             return
         except OutOfTime:
-            gang.backoff.back_off(self._cluster.clock())
-            gang.set_status(TOO_SLOW, self._cluster.clock())
+            self._put_off(gang, TOO_SLOW)
         except Exception:  # It is one tenant's pods that provoke it, and the next gang must still have its turn.
             log.exception("internal error", extra={"gang": str(gang)})
-            self._plans.end(gang, "refused", "could not be planned")
-            gang.backoff.back_off(self._cluster.clock())
-            gang.set_status(
-                Status(State.WAITING, "could not be planned: see the extender's log"), self._cluster.clock()
-            )
+            self._put_off(gang, Status(State.WAITING, "could not be planned: see the extender's log"))
         if gang.request is request:
             gang.judged.set()
+
+    def _put_off(self, gang: Gang, status: Status) -> None:
+        if gang.plan:
+            self._plans.end(gang, "refused", status.cause)
+        else:
+            gang.backoff.back_off(self._cluster.clock())
+        gang.set_status(status, self._cluster.clock())
 
     def _plan(self, gang: Gang, request: Request) -> Steps[None]:
         answer = None
@@ -186,7 +187,7 @@ class Planning:
         for other in in_the_way or lower:
             gangs.plans.end(other, "yielded", "yielded its room to a gang of higher priority")
         plan = gangs.plans.reserve(gang, request, placement)
-        if search.pauses or lower:
+        if search.pauses or lower:  # The cluster may have changed since the first members were placed.
             search.ignored = ()
             trial = Trial(search, placement.domain, placement.victims.values())
             for pod in list(placement.members.values()):

@@ -25,7 +25,7 @@ _YIELDED = "yielded its room to a pod of higher priority"
 
 
 class Steering:
-    """Keeps nothing itself: what it learns from a call goes into the gang's plan."""
+    """Owns no state: what it learns from a call goes into the gang's plan."""
 
     def __init__(self, extender: "Extender") -> None:
         self._extender, self._cluster, self._gangs = extender, extender.cluster, extender.gangs
@@ -161,11 +161,9 @@ class Steering:
         """Within the plan's domain if it can, and within the required one in any case."""
         view = self._extender.view_for(pod, offered)
         passing = self._extender.feasible_as_offered(pod, view).passing
-        if (
-            (closure := self._cluster.closure)
-            and closure.gang != plan.request.gang
-            and pod.priority <= closure.priority
-        ):
+        # The gang filter lets a pod with a reservation pass, so it has not kept this one off closed nodes.
+        closure = self._cluster.closure
+        if closure and closure.gang != plan.request.gang and pod.priority <= closure.priority:
             passing = passing & ~view.having(table.name, closure.nodes)
         choices = [view.having(table.name, plan.domain.nodes)]
         if not (required := plan.request.levels.required):
