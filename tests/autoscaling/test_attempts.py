@@ -8,6 +8,7 @@ import pytest
 from extender.controllers.autoscaling.stand_ins import StandInController
 from tests.autoscaling.test_stand_ins import LISTED, NEVER, POOL, Scaling, many, terms
 from tests.builders import namespace, node, pod
+from tests.harness import wait_until
 
 RULES = [NEVER | {"scaleUp": True}]
 GOOD = {"v6": ""}
@@ -63,6 +64,26 @@ def test_a_new_leader_does_not_ask_again_for_pods_that_were_given_up_on():
     assert world.ask(web, pod("newer")) == [False, False]
     assert world.round() == world.round(after=600) == []
     assert "given up" in world.explain(web)["notes"][-1]
+
+
+def test_the_api_server_keeps_that_over_a_restart(cluster):
+    def policy(patience):
+        settings = {"autoscaler": "Karpenter", "namespace": "default", "park": True, "holdNodes": False}
+        return {"filters": RULES, "autoscaling": settings | {"patience": patience, "attempts": 1}}
+
+    def is_annotated():
+        return "scheduler-extender/gave-up" in cluster.pod("web")["metadata"].get("annotations", {})
+
+    cluster.create(node("a"), pod("web"))
+    extender = cluster.start(policy("1s"))
+    wait_until(is_annotated, "the annotation")
+    wait_until(lambda: not extender.metric("extender_stand_ins"), "the stand-in to go")
+    asked = extender.logs().count("asking for a new node")
+    extender.restart()
+    wait_until(lambda: extender.metric("extender_pods_waiting_for_node", state="given_up"), "the scheduler to ask")
+    assert extender.logs().count("asking for a new node") == asked == 1
+    extender.reload(policy("1h"))
+    wait_until(lambda: not is_annotated(), "the annotation to go")
 
 
 def test_it_does_under_another_policy():
