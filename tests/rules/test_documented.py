@@ -17,7 +17,8 @@ from tests.engines import policy
 
 ROOT = Path(__file__).parents[2]
 REFERENCE = "".join(
-    (ROOT / "docs" / f"{name}.md").read_text() for name in ("policy", "filters", "scores", "prometheus")
+    (ROOT / "docs" / f"{name}.md").read_text()
+    for name in ("policy", "filters", "scores", "prometheus", "scheduler-filters")
 )
 RECIPES = sorted((ROOT / "config" / "examples").glob("*.yaml"))
 SECTIONS = {field.alias for field in Policy.model_fields.values()} - {"apiVersion", "kind"}

@@ -11,9 +11,9 @@ import pytest
 from extender.cli import main
 
 ROOT = Path(__file__).parents[2]
-PAGE = "".join((ROOT / f"docs/{name}.md").read_text() for name in ("explain", "check", "policy-tests", "diff")).replace(
-    "\\\n", ""
-)
+PAGE = "".join(
+    (ROOT / f"docs/{name}.md").read_text() for name in ("explain", "check", "policy-tests", "replay")
+).replace("\\\n", "")
 FILES = re.findall(r"```yaml\n(# (\S+\.yaml)\n.*?)```", PAGE, re.DOTALL)
 COMMANDS = re.findall(r"^\$ extender ([^\n]*)\n(.*?)(?=^\$ |^```)", PAGE, re.DOTALL | re.MULTILINE)
 
