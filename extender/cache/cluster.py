@@ -93,6 +93,9 @@ class Cluster:
     def pods_on(self, node_name: str) -> dict[str, Pod]:
         return self._placed.get(node_name, {})
 
+    def has_terminating(self, node_name: str) -> bool:
+        return any(pod.terminating for pod in self.pods_on(node_name).values())
+
     def placement(self, pod: Pod) -> Pod | None:
         """The record of this very pod that takes up room on a node, if there is one."""
         known = self.pod(pod.namespace, pod.name)

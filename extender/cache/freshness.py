@@ -11,12 +11,16 @@ class Freshness:
     live: bool = False  # A real cluster is followed, so what the scheduler does with a reply will show in the cache.
     pods_as_of: float = math.inf  # Every change to a pod before this time is in the cache.
     behind: set[str] = field(default_factory=set)  # The kinds that are relisting, out of contact or catching up.
-    taken_over: float = -math.inf  # When this process last began to bind in place of another.
+    taken_over: float = -math.inf  # When this process last began to act in place of another. Infinite until it does.
 
     @property
     def sound(self) -> bool:
         """Whether a pod may be evicted on the cache's word."""
         return not self.behind and self.pods_as_of >= self.taken_over
+
+    def take_over(self, now: float) -> None:
+        """The scheduler has called, so this process stands by no longer."""
+        self.taken_over = min(self.taken_over, now)
 
 
 @dataclass

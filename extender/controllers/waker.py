@@ -147,32 +147,39 @@ class Waker:
 
     def _holds_room_in_vain(self, entry: UnschedulablePod) -> bool:
         """The scheduler keeps a nomination through a veto, and the room with it, which strands pods that would fit."""
-        pod = entry.pod
-        if entry.state is not State.VETOED or not pod.nominated_node:
+        if entry.state is not State.VETOED or not entry.pod.nominated_node:
             return False
         if self._cluster.freshness.behind:
             entry.look_at = 0
             return False
-        return not self._may_use_nomination(pod)
+        return self._has_void_nomination(entry)
 
     def _node_to_nominate(self, entry: UnschedulablePod, found: Feasibility, writes: _Writes) -> str:
         pod, vetoed = entry.pod, entry.state in (State.VETOED, State.MAYBE_VETOED)
         by_preemption = pod.nominated_node and not self._nominated_by_us(entry)
         # The scheduler keeps a nomination through a veto, even if another pod has taken the room.
-        if by_preemption and (not vetoed or self._may_use_nomination(pod)):
+        if by_preemption and not (vetoed and self._has_void_nomination(entry)):
             return ""
         # A nomination holds room against other pods, so it is only for one that the scheduler is known to ask about.
         if not found.to_nominate or entry.offered is None:
             return NOWHERE if vetoed else ""
         # The scheduler may have reasons of its own against a node that was tried before.
         fresh = [name for name in found.to_nominate if name not in (entry.nominations or ())]
-        node = min(fresh or found.to_nominate, key=Counter(writes.values()).__getitem__)
+        kept, taken = self._extender.nominations.kept_node(pod.uid), Counter(writes.values())
+        node = kept if kept in fresh else min(fresh or found.to_nominate, key=taken.__getitem__)
         self._extender.nominations.expect(pod, node)  # So that the next pod is not nominated to the same room.
         return node
 
-    def _may_use_nomination(self, pod: Pod) -> bool:
-        clearing = any(each.terminating for each in self._cluster.pods_on(pod.nominated_node).values())
-        return clearing or self._extender.could_have(pod, pod.nominated_node)
+    def _has_void_nomination(self, entry: UnschedulablePod) -> bool:
+        """Whether the pod cannot have its nominated node, and nothing is under way that would change that.
+
+        The scheduler nominates a pod before it evicts. If it did so through another replica, after our last word on
+        the pod, we do not know the victims, and the node looks full until they begin to end.
+        """
+        pod, node = entry.pod, entry.pod.nominated_node
+        if node not in (entry.nominated_then, self._extender.evictions.node(pod)):
+            return False
+        return not (self._cluster.has_terminating(node) or self._extender.could_have(pod, node))
 
     async def _write(self, entry: UnschedulablePod, node: str | None) -> bool:
         entry.look_at = 0

@@ -86,7 +86,7 @@ def _awaits_victims(call: NodesCall, names: list[str]) -> bool:
     it would clear the nomination while a victim added for a limit is still ending, and other pods could take the room.
     """
     node = call.pod.nominated_node
-    return bool(node) and node in names and any(pod.terminating for pod in call.offer.view.pods_on(node).values())
+    return bool(node) and node in names and call.offer.view.cluster.has_terminating(node)
 
 
 def _members(names: list[str], reason: str) -> tuple[str, ...]:

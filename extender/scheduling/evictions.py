@@ -117,9 +117,10 @@ class PendingEvictions:
         eviction = self._by_preemptor.get(preemptor.uid)
         return eviction.victims.get(node, frozenset()) if eviction else frozenset()
 
-    def going(self) -> set[str]:
-        """The UIDs of all victims whose node is known."""
-        return {uid for each in self._by_preemptor.values() if each.node for uid in each.victims[each.node]}
+    def going(self, node: str = "") -> set[str]:
+        """The UIDs of the victims on one node, or on any. Those that the scheduler may yet pass over are left out."""
+        evictions = [each for each in self._by_preemptor.values() if not node or node in each.victims]
+        return {uid for each in evictions if each.node for uid in each.victims[each.node]}
 
     def node(self, preemptor: Pod) -> str:
         eviction = self._by_preemptor.get(preemptor.uid)
@@ -145,14 +146,12 @@ class PendingEvictions:
         if not (node := eviction.node):
             return Deferral(cause)
         victims, age = eviction.victims[node], self._cluster.clock() - eviction.replied
-        ending = victims & self._cluster.pods_on(node).keys()
+        on_node = self._cluster.pods_on(node).keys()
+        # The scheduler counts other preemptors on the node too, so it sees room only once their victims have gone.
+        patience = _LONGEST_TERMINATION if on_node & self.going(node) else _SCHEDULER_SEES_WITHIN
         proposed = {each if isinstance(each, str) else each.uid for each in proposals.get(node, Proposal([])).victims}
-        if (
-            self._running(node, victims)
-            or (could_have_node and age < (_LONGEST_TERMINATION if ending else _SCHEDULER_SEES_WITHIN))
-            # The scheduler's own watch is the one that is behind.
-            or proposed & (victims - ending)
-        ):
+        scheduler_is_behind = proposed & (victims - on_node)
+        if self._running(node, victims) or (could_have_node and age < patience) or scheduler_is_behind:
             return Deferral(cause, victims)
         return None
 

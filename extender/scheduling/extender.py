@@ -30,7 +30,7 @@ from extender.scheduling.gangs import outlook
 from extender.scheduling.gangs.registry import GangRegistry
 from extender.scheduling.gangs.steering import Steering
 from extender.scheduling.leadership import Leadership
-from extender.scheduling.nominations import Nominations, last_try_failed
+from extender.scheduling.nominations import Nominations
 from extender.scheduling.reservations import Reservations
 from extender.scheduling.slow_pods import SlowPods, limited
 from extender.scheduling.unschedulable import State, UnschedulablePods, row_set
@@ -126,7 +126,7 @@ class Extender:
 
     @limited
     def could_have(self, pod: Pod, node: str) -> bool:
-        """Whether the pod passes on a node once its own victims there, and any terminating pods, are gone."""
+        """Whether the pod passes on a node once the pods that are leaving it are gone."""
         known = node in self.cluster.nodes.rows
         return known and self._passes_once_cleared(pod, self.view_for(pod, View.of(self.cluster, [node])))
 
@@ -185,6 +185,7 @@ class Extender:
     @limited
     def preempt(self, pod: Pod, proposals: Mapping[str, Proposal]) -> Preemption:
         self._was_called = True
+        self.cluster.freshness.take_over(self.cluster.clock())
         self.evictions.nominated(pod)
         self.evictions.asked_again(pod)
         self.expire()
@@ -218,8 +219,8 @@ class Extender:
             return refusal.for_event(result.reason(0))
         self.decisions.reserved(pod, result)
         self.reservations.begin_binding(pod, node)
-        if node == self.evictions.node(pod):
-            self.nominations.keep_for_retry(pod, node)
+        if (pod.nominated_node or self.evictions.node(pod)) and not self.gangs.of(pod.uid):
+            self.nominations.keep(pod, node)  # In case the bind fails. Any other place is given away meanwhile.
         self.unschedulable.forget(pod.uid)
         return None
 
@@ -244,12 +245,9 @@ class Extender:
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         self.scale_ups.pod_changed(self.policy, old, new)
         if new and not new.node_name:
-            self.nominations.shown(new)
             self.evictions.nominated(new)
-            cleared = old.nominated_node if old and not new.nominated_node else ""
-            # A replica that stands by knows of no victims, but may be the one that is asked next.
-            if cleared and (cleared == self.evictions.node(new) or last_try_failed(new)) and not self.gangs.of(new.uid):
-                self.nominations.keep_for_retry(new, cleared)
+            # A gang's plan keeps its members' places.
+            self.nominations.shown(None if self.gangs.of(new.uid) else old, new, self.evictions.node(new))
             self.unschedulable.updated(new)
         # The first list shows every bound pod. Only a call can have left state for a pod that the cache did not have.
         elif (old or self._was_called or self.cluster.assumed) and (pod := new or old):
@@ -267,10 +265,12 @@ class Extender:
         return view.assuming(removed=[pod]) if self.cluster.placement(pod) else view
 
     def _passes_once_cleared(self, pod: Pod, view: View) -> bool:
+        """The view may count other preemptors and gangs on its one node, so their victims are left out as well."""
         node = view.node(0).name
-        victims = self.evictions.victims(pod, node)
-        ending = [each for each in self.cluster.pods_on(node).values() if each.terminating or each.uid in victims]
-        return bool(self.feasible_as_offered(pod, view.assuming(removed=ending)).passing[0])
+        leaving = self.evictions.victims(pod, node) | self.evictions.going(node)
+        leaving |= self.gangs.plans.leaving(node, pod.priority)
+        gone = [each for each in self.cluster.pods_on(node).values() if each.terminating or each.uid in leaving]
+        return bool(self.feasible_as_offered(pod, view.assuming(removed=gone)).passing[0])
 
     def _passing_with(self, pod: Pod, nodes: View, added: list[Pod]) -> Array:
         return self.feasible_as_offered(pod, self.view_for(pod, nodes).assuming(added=added)).passing
@@ -321,7 +321,7 @@ class Extender:
             self.reservations.release_hold(pod.uid)
             self.evictions.expect(pod, result)
             if len(result.chosen) == 1:
-                self.nominations.expect(pod, result.chosen[0].node)
+                self.nominations.keep(pod, result.chosen[0].node)
         decision_log.log_choice(pod, result)
 
     def _note_veto(self, pod: Pod, proposals: Mapping[str, Proposal], result: Preemption) -> None:

@@ -18,7 +18,7 @@ _REVIEWS_PER_CALL = 8
 CouldHave = Callable[[Pod, View], bool]
 
 
-def last_try_failed(pod: Pod) -> bool:
+def _last_try_failed(pod: Pod) -> bool:
     """Whether the scheduler's last try ended in an error, as opposed to finding no node."""
     try:
         return any(each.get("reason") == "SchedulerError" for each in pod.document["status"]["conditions"])
@@ -29,19 +29,22 @@ def last_try_failed(pod: Pod) -> bool:
 class _Expected(NamedTuple):
     pod: Pod  # On its nominated node.
     deadline: float
+    kept: bool = False  # The pod may have evicted for a place, so it has this one even if it is not nominated.
 
 
 class _Review(NamedTuple):
+    node: str
     void: bool
     time: float
 
 
 class Nominations:
-    """Owns the nominations that the watch has yet to show, and knows which are void: the pod cannot have its node.
+    """Owns the nominations that the watch does not show, and knows which are void: the pod cannot have its node.
 
-    The scheduler keeps a nominated pod's room against pods of the same or lower priority, but knows nothing of its
-    place under a limit. Another pod could take that place, and the nominated pod would evict a second victim. So every
-    verb counts nominated pods on their nodes.
+    The scheduler keeps a nominated pod's room against pods of the same or lower priority. But it knows nothing of the
+    pod's place under a limit, and it clears the nomination when the pod's bind or any call to us fails. Another pod
+    could then take the place, and the preemptor would evict a second victim. So every verb counts nominated pods on
+    their nodes, and a preemptor goes on counting there until the scheduler has had time to try it again.
     """
 
     def __init__(self, cluster: Cluster, scheduler_names: set[str], could_have: CouldHave) -> None:
@@ -52,29 +55,41 @@ class Nominations:
     def __bool__(self) -> bool:
         return bool(self._expected or self._cluster.nominated)
 
-    def expect(self, pod: Pod, node: str, seconds: float = SHOWS_WITHIN) -> None:
+    def expect(self, pod: Pod, node: str) -> None:
         """The pod is about to be nominated. The next call can come before the watch shows that."""
-        self.forget(pod.uid)
-        self._expected[pod.uid] = _Expected(replace(pod, node_name=node), self._cluster.clock() + seconds)
+        self._reviews.pop(pod.uid, None)
+        if self.kept_node(pod.uid):
+            self.keep(pod, node)
+        else:
+            self._put(_Expected(replace(pod, node_name=node), self._cluster.clock() + SHOWS_WITHIN))
 
-    def keep_for_retry(self, preemptor: Pod, node: str) -> None:
-        """Keep a preemptor's place on the node of its victims, nominated or not.
+    def keep(self, preemptor: Pod, node: str) -> None:
+        """Give a preemptor a place that the filters have just passed, whether or not it is then nominated there."""
+        self._keep(preemptor, node)
+        self._reviews[preemptor.uid] = _Review(node, False, self._cluster.clock())
 
-        The scheduler clears a pod's nomination when its bind or any call to us fails. Other pods would take the room
-        during its backoff, and it would evict again. So it counts as nominated until the scheduler has tried again.
-        """
-        self.expect(preemptor, node, _RETRIES_WITHIN)
+    def kept_node(self, uid: str) -> str:
+        expected = self._expected.get(uid)
+        return expected.pod.node_name if expected and expected.kept else ""
 
-    def shown(self, pod: Pod) -> None:
-        """The watch has shown the pod. An expected nomination is kept until the pod's status has that node."""
-        expected = self._expected.get(pod.uid)
-        if not expected or expected.pod.node_name == pod.nominated_node:
-            self._expected.pop(pod.uid, None)
-            self._reviews.pop(pod.uid, None)
+    def shown(self, old: Pod | None, new: Pod, victims_node: str) -> None:
+        """The watch has shown a pending pod. `victims_node` is where it last evicted, if this process knows."""
+        expected, nodes = self._expected.get(new.uid), self._cluster.nodes.rows
+        if expected and expected.pod.node_name == new.nominated_node:
+            del self._expected[new.uid]
+        elif old and old.nominated_node in nodes and new.nominated_node not in nodes:  # A wake names an unknown node.
+            node = old.nominated_node
+            moved_on = expected and expected.pod.node_name != node  # The event is older than the pod's present place.
+            # A replica that stands by knows of no victims, but may be the one that is asked next.
+            if not moved_on and (node == victims_node or _last_try_failed(new)):
+                self._keep(new, node)
+        if not new.nominated_node and new.uid not in self._expected:
+            self._reviews.pop(new.uid, None)
 
     def withdraw(self, uid: str, node: str) -> None:
         """The nomination to this node was not made after all."""
-        if uid in self._expected and self._expected[uid].pod.node_name == node:
+        expected = self._expected.get(uid)
+        if expected and expected.pod.node_name == node and not expected.kept:
             self.forget(uid)
 
     def forget(self, uid: str) -> None:
@@ -121,25 +136,41 @@ class Nominations:
         due = [each for each in nominated if self._reviewed(each) <= now - _REVIEW_AFTER]
         for each in sorted(due, key=self._reviewed)[:_REVIEWS_PER_CALL]:
             self._review(each, now)
-        return self._standing(nominated)
+        return [each for each in nominated if not self._is_void(each)]
 
     def void(self, pod: Pod) -> list[Pod]:
         """Those that `against` last left out."""
         nominated = self.known_to_scheduler(pod) if self._reviews else []
-        return [each for each in nominated if not self._standing([each])]
+        return [each for each in nominated if self._is_void(each)]
 
-    def _standing(self, nominated: list[Pod]) -> list[Pod]:
-        return [each for each in nominated if not (each.uid in self._reviews and self._reviews[each.uid].void)]
+    def _keep(self, pod: Pod, node: str) -> None:
+        self._put(_Expected(replace(pod, node_name=node), self._cluster.clock() + _RETRIES_WITHIN, kept=True))
+
+    def _put(self, expected: _Expected) -> None:
+        if earlier := self._expected.get(expected.pod.uid):
+            self._cluster.note_change_on(earlier.pod.node_name)
+        self._expected[expected.pod.uid] = expected
+
+    def _last_review(self, pod: Pod) -> _Review | None:
+        review = self._reviews.get(pod.uid)
+        return review if review and review.node == pod.node_name else None
+
+    def _is_void(self, pod: Pod) -> bool:
+        return bool((review := self._last_review(pod)) and review.void)
 
     def _reviewed(self, pod: Pod) -> float:
-        return self._reviews[pod.uid].time if pod.uid in self._reviews else 0
+        return review.time if (review := self._last_review(pod)) else 0
 
     def _review(self, pod: Pod, now: float) -> None:
-        # One that stands goes on standing while pods end on its node, as the scheduler lets it wait for them too.
-        stood, void = pod.uid in self._reviews and not self._reviews[pod.uid].void, False
-        if not (stood and any(each.terminating for each in self._cluster.pods_on(pod.node_name).values())):
-            view = View.of(self._cluster, [pod.node_name])
-            void = not self._could_have(pod, view.assuming(nominated=self._standing(self.known_to_scheduler(pod))))
-        if void and self._standing([pod]):
+        was_void = self._is_void(pod)
+        stood = not was_void and self._last_review(pod) is not None
+        if stood and self._cluster.has_terminating(pod.node_name):
+            void = False  # The scheduler lets it wait for those pods too.
+        else:
+            rivals = [each for each in self.known_to_scheduler(pod) if not self._is_void(each)]
+            if stood:  # Of two equals, the one that had the place first keeps it.
+                rivals = [each for each in rivals if each.priority > pod.priority or self._last_review(each)]
+            void = not self._could_have(pod, View.of(self._cluster, [pod.node_name]).assuming(nominated=rivals))
+        if void and not was_void:
             self._cluster.note_change_on(pod.node_name)
-        self._reviews[pod.uid] = _Review(void, now)
+        self._reviews[pod.uid] = _Review(pod.node_name, void, now)

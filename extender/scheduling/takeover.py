@@ -26,7 +26,8 @@ class Takeover:
         self._cluster.pod_observers.insert(0, self._pod_changed)
 
     def stand_by(self) -> None:
-        self._time = math.inf
+        """The Lease names another replica. Our next call is then a takeover, be it a bind or a preemption."""
+        self._time = self._cluster.freshness.taken_over = math.inf
 
     def bind_came(self) -> None:
         self._time = self._cluster.freshness.taken_over = min(self._time, self._cluster.clock())
@@ -46,6 +47,7 @@ class Takeover:
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if old and new and new.node_name and new.uid not in self._cluster.assumed:
             names = self._extender.scheduler_names
-            # A bind from before the takeover is one that the watch is now catching up on.
+            # While the watch is catching up, it shows binds from before the takeover.
             if (not names or new.scheduler_name in names) and self.caught_up:
-                self.stand_by()
+                # Unlike the Lease, this holds back no eviction yet: with no bindVerb, the scheduler binds every pod.
+                self._time = math.inf

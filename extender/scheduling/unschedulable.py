@@ -81,6 +81,7 @@ class UnschedulablePod:
     pod: Pod
     state: State
     asked: float  # When the scheduler last asked about it.
+    nominated_then: str = ""  # The node to which it was nominated at that time.
     blockers: list[tuple[str, str]] = field(default_factory=list)  # Rule and mode.
     offered: RowSet | None = None  # In the last filter call, if there was one.
     out_of_time: bool = False  # Some nodes were refused unchecked, so evictions could be in vain.
@@ -111,7 +112,7 @@ class UnschedulablePods:
         now = self._cluster.clock()
         entry = self.by_uid.pop(pod.uid, None) or UnschedulablePod(pod, state, now)
         entry.pod, entry.state, entry.asked = self._cluster.pending.get(pod.uid, pod), state, now
-        entry.proposals, entry.look_at = {}, 0
+        entry.nominated_then, entry.proposals, entry.look_at = pod.nominated_node, {}, 0
         if len(self.by_uid) >= MAX_PODS:
             self.forget(next(iter(self.by_uid)))
         self.by_uid[pod.uid] = entry

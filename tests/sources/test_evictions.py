@@ -135,3 +135,12 @@ async def test_nobody_is_evicted_until_the_watch_has_passed_a_takeover(api, exte
     held.open()
     await eventually(lambda: api.requests[WAKE])
     assert await evicts_on(extender, "c") == "c"
+
+
+async def test_a_preemption_can_be_the_first_call_after_a_takeover(api, extender):
+    extender.service.binder.takeover.stand_by()
+    api.always["watch pods"] = held = Gate()
+    assert await evicts_on(extender, "c") == ""
+    held.open()
+    await eventually(lambda: api.requests[WAKE])
+    assert await evicts_on(extender, "c") == "c"

@@ -41,8 +41,7 @@ class Answer(NamedTuple):
 
 def find_plan(extender: "Extender", request: Request, *, may_evict: bool = True) -> Steps[Answer]:
     """A question. Free room comes first, then that of gangs that must yield, and victims last. Raises Stale."""
-    lead, uids = min(request.members, key=lambda pod: pod.priority), {pod.uid for pod in request.members}
-    nominated = [pod for pod in extender.nominations.against(lead) if pod.uid not in uids]
+    lead, nominated = _lowest(request), _nominated_against(extender, request)
     yielding = [
         pod for gang in extender.gangs.plans.below(lead.priority) if gang.plan for pod in gang.plan.members.values()
     ]
@@ -186,6 +185,8 @@ class Planning:
         in_the_way = [each for each in lower if each.plan and nodes & _nodes(each.plan)]
         for other in in_the_way or lower:
             gangs.plans.end(other, "yielded", "yielded its room to a gang of higher priority")
+        if search.pauses:  # Before reserving, which would make a nomination to the same room look void.
+            search.nominated = _nominated_against(self._extender, request)
         plan = gangs.plans.reserve(gang, request, placement)
         if search.pauses or lower:  # The cluster may have changed since the first members were placed.
             search.ignored = ()
@@ -217,6 +218,15 @@ class Planning:
             domain = yield from nodes_to_close(answer.search, answer.survey)
             if domain and self._gangs.by_key.get(gang.key) is gang:
                 self._gangs.closures.close(gang, request.priority, domain, settings.hold_for)
+
+
+def _lowest(request: Request) -> Pod:
+    return min(request.members, key=lambda pod: pod.priority)
+
+
+def _nominated_against(extender: "Extender", request: Request) -> list[Pod]:
+    uids = {pod.uid for pod in request.members}
+    return [pod for pod in extender.nominations.against(_lowest(request)) if pod.uid not in uids]
 
 
 def _nodes(plan: Plan) -> set[str]:

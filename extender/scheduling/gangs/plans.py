@@ -144,6 +144,12 @@ class Plans:
         priorities = {each: each.plan.request.priority for each in gangs if each.plan and each.plan.yields}
         return sorted((each for each in priorities if priorities[each] < priority), key=priorities.__getitem__)
 
+    def leaving(self, node: str, priority: int) -> set[str]:
+        """The UIDs on a node that a pod of this priority can expect to go: members that yield, and others' victims."""
+        yielding, on_node = self.below(priority), self._cluster.pods_on(node).keys()
+        plans = [(gang.plan, gang in yielding) for gang in self.gangs.values() if gang.plan]
+        return {uid for plan, yields in plans for uid in on_node & (plan.members if yields else plan.victims).keys()}
+
     def member_left(self, gang: Gang, uid: str, *, bound: bool) -> None:
         """The watch has shown a pending member bound, gone, or no longer a member."""
         if not ((plan := gang.plan) and uid in plan.members):

@@ -1,0 +1,163 @@
+"""Races in which a preemptor lost its place to a pod of no higher priority, and so evicted a second time."""
+
+from collections import Counter
+
+import pytest
+
+from extender.apiserver.wakes import NOWHERE
+from extender.controllers.waker import Waker
+from extender.scheduling.gangs.planning import Planning
+from extender.support.pacing import at_once
+from tests.builders import node, pod, uid
+from tests.controllers.patches import Patches
+from tests.engines import World
+from tests.gangs.jobs import filler, job, rack
+from tests.gangs.stage import Stage
+from tests.preemption.asking import evicts, urgent, world
+
+WEB = {"app": "web"}
+ONE_PER_ZONE = [{"type": "PodLimit", "max": 1, "match": {"podSelector": "app=web"}, "topologyKey": "zone"}]
+
+
+def shown(waiting, nominated="", reason="Unschedulable"):
+    condition = {"type": "PodScheduled", "status": "False", "reason": reason}
+    return waiting | {"status": {"nominatedNodeName": nominated, "conditions": [condition]}}
+
+
+async def written(scene, status=200):
+    """The nominations that a round of the waker writes."""
+    api = Patches()
+    api.status = status
+    await Waker(scene.extender, api, (), Counter(), work_per_round=60).round()
+    return [body["status"]["nominatedNodeName"] for _, body in api.sent if "status" in body]
+
+
+@pytest.fixture
+def emptied():
+    """The pod `urgent` has emptied node a, and is nominated to it."""
+    victim = pod("victim", node="a", cpu=4)
+    scene = world({}, victim, urgent(), live=True)
+    assert evicts(scene, urgent(), victim)
+    scene.put(shown(urgent(), "a"))
+    scene.remove(victim)
+    return scene
+
+
+@pytest.mark.parametrize("adopted", [False, True], ids=["vetoed before a handover", "found at the start"])
+async def test_the_waker_leaves_a_nomination_alone_that_is_newer_than_what_it_knows_of_the_pod(adopted):
+    scene = world({}, victim := pod("victim", node="a", cpu=4), shown(urgent()), live=True)
+    if adopted:
+        at_once(Waker(scene.extender, Patches(), (), Counter()).adopt())
+    else:
+        scene.cluster.freshness.behind = {"Pod"}
+        assert not evicts(scene, urgent(), victim)
+        scene.cluster.freshness.behind = set()
+    scene.put(shown(urgent(), "a"))  # By the other replica's scheduler, which is about to evict the victim.
+    assert await written(scene) == []
+
+
+@pytest.mark.parametrize(
+    "statuses",
+    [[(NOWHERE,), ()], [("", "SchedulerError"), (NOWHERE, "SchedulerError"), ("", "SchedulerError")]],
+    ids=["while it is nominated", "after a failed bind"],
+)
+def test_a_place_outlasts_a_wake(emptied, statuses):
+    for status in statuses:
+        emptied.put(shown(urgent(), *status))
+        assert not emptied.fits(urgent("equal"))
+
+
+def test_a_late_event_does_not_move_a_place_back_to_the_pods_earlier_node():
+    victim = pod("victim", node="a", cpu=4)
+    scene = world({}, victim, pod("higher", node="b", cpu=4, priority=2000), shown(urgent(), "b"), live=True)
+    assert evicts(scene, urgent(), victim)
+    scene.put(shown(urgent(), "", "SchedulerError"))
+    scene.remove(victim)
+    assert not scene.fits(urgent("equal"))
+
+
+def test_a_place_moves_to_the_node_on_which_a_bind_has_failed(emptied):
+    emptied.put(node("b"))
+    assert emptied.reserve(urgent(), "b") is None
+    emptied.put(pod("lower", node="a", cpu=4))
+    emptied.extender.reservations.rejected(emptied.extender.reservations[uid("urgent")])
+    emptied.put(shown(urgent(), "", "SchedulerError"))
+    assert not emptied.fits(urgent("equal"))
+
+
+@pytest.mark.parametrize("status", [200, 409])
+async def test_the_waker_nominates_a_preemptor_only_to_its_own_place_and_never_gives_that_up(emptied, status):
+    emptied.put(shown(urgent()), node("roomy", cpu=64), node("full", cpu=1))
+    assert not emptied.fits(urgent(), ["full"])
+    assert await written(emptied, status) == ["a"] * (status == 200)
+    emptied.catch_up(after=15)
+    assert not emptied.fits(urgent("equal"), ["a"])
+
+
+def test_a_pod_that_is_nominated_to_a_preemptors_room_does_not_oust_it(emptied):
+    emptied.put(newcomer := shown(urgent("equal"), "a"))
+    emptied.catch_up(after=2)
+    assert not emptied.fits(newcomer)
+    assert emptied.fits(urgent()) == {"a"}
+
+
+class TestTwoPreemptorsOnOneNode:
+    """The first one's victim has gone, and the scheduler has yet to evict the second one's."""
+
+    @pytest.fixture
+    def scene(self):
+        victims = [pod(f"victim-{i}", node="a", cpu=2) for i in range(2)]
+        self.first, self.elsewhere = urgent("first", cpu=2, labels=WEB), pod("elsewhere", node="c", cpu=4)
+        nodes = [node(name, labels={"zone": zone}) for name, zone in ("a1", "b1", "c2")]
+        scene = World({"filters": ONE_PER_ZONE}, *nodes, *victims, self.elsewhere, live=True)
+        assert evicts(scene, self.first, victims[0])
+        scene.put(shown(self.first, "a"))
+        scene.remove(victims[0])
+        scene.catch_up(after=5)
+        assert evicts(scene, urgent("second", cpu=2), victims[1])
+        scene.catch_up(after=1)
+        return scene
+
+    def test_the_first_keeps_its_place_under_a_limit(self, scene):
+        assert not scene.fits(pod("lower", labels=WEB), ["b"])
+
+    def test_the_first_waits_for_the_seconds_victim(self, scene):
+        assert not evicts(scene, self.first, self.elsewhere)
+
+
+class TestBesideAGang:
+    def start(self, gang_priority):
+        nodes = [*rack("a", 1, gpus=2, labels={"zone": "1"}), *rack("b", 1, gpus=0, labels={"zone": "1"})]
+        victims = [filler("a0", name=name) for name in ("first", "second")]
+        self.preemptor = pod("preemptor", requests={"nvidia.com/gpu": 1}, priority=100, labels=WEB)
+        members = job("g", 1, priority=gang_priority)
+        return Stage({"preempt": True}, *nodes, *victims, self.preemptor, *members, filters=ONE_PER_ZONE)
+
+    @pytest.mark.parametrize("gang_priority", [50, 100])
+    def test_a_plan_whose_victims_still_run_leaves_a_preemptor_its_place(self, gang_priority):
+        stage = self.start(gang_priority)
+        stage.remove(filler("a0", name="first"))
+        stage.put(shown(self.preemptor, "a0"))
+        assert stage.plan() == {"g-0": "a0"}
+        assert stage.victims("g") == ["second"]
+        stage.catch_up(after=1)
+        assert not stage.fits(pod("equal", priority=100, labels=WEB), ["b0"])
+
+    def test_a_plan_counts_a_pod_that_was_nominated_during_its_search(self, monkeypatch):
+        monkeypatch.setattr("extender.engine.gangs.search._SLICE", -1)  # A pause at every step.
+        stage = self.start(100)
+        stage.remove(filler("a0", name="first"))
+        steps = Planning(stage.extender).round()
+        next(steps)
+        assert not stage.held()
+        stage.put(shown(self.preemptor, "a0"))
+        at_once(steps)
+        assert not stage.held()
+
+    @pytest.mark.parametrize(("priority", "kept"), [(100, True), (99, False)])
+    def test_nodes_are_not_closed_to_a_pod_of_equal_priority_that_is_nominated_there(self, priority, kept):
+        waiting = shown(pod("preemptor", requests={"nvidia.com/gpu": 1}, priority=priority), "a0")
+        stage = Stage({"holdAfter": "1s"}, *rack("a", 1, gpus=2), filler("a0"), *job("g", 2, priority=100))
+        stage.plan(after=2)
+        assert not stage.fits(pod("other", priority=100))
+        assert bool(stage.fits(waiting)) == kept
