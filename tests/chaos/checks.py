@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from tests.chaos.gangs import could_ever_fit, gangs_in, zones_of, zones_with_room
+from tests.chaos.gangs import could_ever_fit, further_plans, gangs_in, lost_its_plan, zones_of, zones_with_room
 from tests.chaos.policy import LIMITS, PROTECTED_APPS
 from tests.chaos.preemptions import cause_to_repeat, preemptions
 from tests.chaos.state import replay
@@ -34,7 +34,7 @@ def protected_evictions(record, steps):
 
 
 def repeat_evictions(record, steps):
-    """A pod that has evicted for a place evicts again only if it has rightly lost that place."""
+    """A pod or a gang that has evicted for a place evicts again only if it has rightly lost that place."""
     for again in preemptions(record, steps):
         if (first := again.previous) and not cause_to_repeat(again, steps):
             earlier = ", ".join(each.name for each in first.victims)
@@ -44,6 +44,12 @@ def repeat_evictions(record, steps):
             for victim in again.victims:
                 text = f"{again.pod.name} evicted {victim.name} on {again.node}, after {earlier} on {first.node}"
                 yield Violation(text, {first.node, victim.name, *rivals}, *times)
+    for member, between in further_plans(record, steps):
+        if not lost_its_plan(member, between):
+            first, victim = between[0].evicted, between[-1].evicted
+            text = f"{member.gang} evicted {victim.name} on {victim.node}, after a plan that evicted {first.name}"
+            names = {first.node, victim.node, *(each.name for each in gangs_in(between[-1].after)[member.gang])}
+            yield Violation(text, names, between[0].change.time - 1, between[-1].change.time + 1)
 
 
 def stranded_pods(record, steps):
@@ -105,6 +111,7 @@ def judge(record):
         "evictions": len(victims),
         "unattributed": sum(name not in record.preemptors for name in victims),
         "justified_repeats": sum(len(each.victims) for each in justified),
+        "justified_gang_repeats": sum(lost_its_plan(*each) for each in further_plans(record, steps)),
         "gang_binds": sum(bool(step.bound and step.bound.gang) for step in steps),
     }
     return counts, {check.__name__: list(check(record, steps)) for check in CHECKS}

@@ -42,3 +42,37 @@ def zones_with_room(members, state, *, by_preemption):
         used = sum(each.cpu for each in state.pods.values() if each.node == name and stays(each))
         seats[state.nodes[name].labels[ZONE]] += max(state.nodes[name].cpu - used, 0) // pod.cpu
     return [zone for zone, count in seats.items() if count >= len(pending) and (not fixed or zone in fixed)]
+
+
+def further_plans(record, steps):
+    """Yields a member that evicts for a gang's further plan, with the steps from the last plan's first eviction on.
+
+    The record does not show plans. But one plan keeps to one zone, and has no more victims than its gang has CPUs.
+    """
+    pods, plans = {change.object.name: change.object for change in record.changes}, {}
+    for index, step in enumerate(steps):
+        victim = step.evicted
+        member = victim and victim.node in step.before.nodes and pods.get(record.preemptors.get(victim.name))
+        if member and member.gang:
+            zone = step.before.nodes[victim.node].labels[ZONE]
+            start, planned_zone, victims = plans.get(member.gang, (index, zone, 0))
+            if zone != planned_zone or victims >= member.cpu * member.gang_size:
+                yield member, steps[start : index + 1]
+                start, victims = index, 0
+            plans[member.gang] = start, zone, victims + 1
+
+
+def lost_its_plan(member, steps):
+    """Whether the gang lost a member, or one of its nodes was closed or went to a pod of higher priority."""
+    nodes = set()
+    for step in steps:
+        changed, rival = step.change.object, step.bound or step.nominated
+        places = {each.node or each.nominated for each in step.after.pods.values() if each.gang == member.gang}
+        nodes |= places & step.after.nodes.keys()
+        if (
+            (getattr(changed, "gang", "") == member.gang and (changed.terminating or step.change.deleted))
+            or not all(map(step.after.is_open, nodes))
+            or (rival and rival.priority > member.priority and (rival.node or rival.nominated) in nodes)
+        ):
+            return True
+    return False

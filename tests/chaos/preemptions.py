@@ -15,6 +15,7 @@ class Preemption:
 
     pod: Pod
     node: str
+    chosen: int  # The first step that shows that the scheduler has chosen the node.
     start: int  # The step of the first eviction.
     victims: list[Pod]
     previous: "Preemption | None"
@@ -27,14 +28,24 @@ def preemptions(record, steps):
         # A victim whose own bind was still under way has no node in the record, and has lost no work.
         if (victim := step.evicted) and victim.node and (name := record.preemptors.get(victim.name)):
             if pods[name].gang:
-                continue  # It evicts for its whole gang, and a new plan may give it another node.
+                continue  # It evicts for its whole gang, which is judged as one.
             last = latest.get(name)
             if last and last.node == victim.node and _is_under_way(last, steps[last.start : index + 1]):
                 last.victims.append(victim)
             else:
-                latest[name] = Preemption(pods[name], victim.node, index, [victim], last)
+                chosen = _chosen(name, victim, steps, range(last.start + 1 if last else 0, index + 1))
+                latest[name] = Preemption(pods[name], victim.node, chosen, index, [victim], last)
                 found.append(latest[name])
     return found
+
+
+def _chosen(name, victim, steps, indices):
+    """The scheduler evicts in the background. By the time a victim ends, it may have nominated this pod and others."""
+    marked = next(i for i in indices if (obj := steps[i].change.object).name == victim.name and obj.preempted)
+    nominations = [i for i in indices if (pod := steps[i].nominated) and pod.name == name]
+    if nominations and (step := steps[nominations[-1]]).nominated.nominated == victim.node and not step.woken:
+        return min(marked, nominations[-1])
+    return marked
 
 
 def _is_under_way(preemption, since):
@@ -48,7 +59,7 @@ def _is_under_way(preemption, since):
 def cause_to_repeat(again, steps):
     """How the pod rightly lost the place that its previous preemption made; None if it did not."""
     pod, node = again.pod, again.previous.node
-    between = steps[again.previous.start : again.start + 1]
+    between = steps[again.previous.chosen : again.start + 1]
     if not all(step.after.is_open(node) for step in between):
         return "its node was deleted or cordoned"
     if not any(step.after.pods.get(pod.name, pod).nominated == node for step in between):

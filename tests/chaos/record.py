@@ -23,10 +23,12 @@ class Pod:
     preempted: bool = False  # The scheduler has set its DisruptionTarget condition.
     gang: str = ""
     gang_size: int = 0
+    woken_at: str = ""  # It changes in the write with which an extender wakes the pod.
 
     def __str__(self):
         where = f"on {self.node}" if self.node else f"nominated to {self.nominated}" if self.nominated else "pending"
         marks = [mark for mark in ("preempted", "terminating") if getattr(self, mark)]
+        marks += [f"last woken {self.woken_at[11:-1]}"] if self.woken_at and not self.node else []
         return f"pod {self.name} (cpu {self.cpu}, priority {self.priority}) {', '.join([where, *marks])}"
 
 
@@ -133,6 +135,7 @@ def _pod(obj):
         preempted="PreemptionByScheduler" in reasons,
         gang=meta.get("annotations", {}).get("scheduler-extender/gang", ""),
         gang_size=int(meta.get("annotations", {}).get("scheduler-extender/gang-size", 0)),
+        woken_at=meta.get("annotations", {}).get("scheduler-extender/woken-at", ""),
     )
 
 

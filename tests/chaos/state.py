@@ -66,7 +66,7 @@ class Step:
 
     @property
     def bound(self):
-        """The pod that this step bound, if any. So too for the next two."""
+        """The pod that this step bound, if any. So too for the next three."""
         old, new = self._pods()
         return new if old and new.node and not old.node else None
 
@@ -74,6 +74,11 @@ class Step:
     def nominated(self):
         old, new = self._pods()
         return new if old and new.nominated and new.nominated != old.nominated else None
+
+    @property
+    def woken(self):
+        old, new = self._pods()
+        return new if old and new.woken_at != old.woken_at else None
 
     @property
     def evicted(self):

@@ -69,7 +69,7 @@ def test_a_preemption_that_goes_well_breaks_nothing(script):
     script.preempt("p", "a1-x", "a1-y")
     script.bind("p", "a1")
     counts, violations = judge(script.record)
-    assert counts == {"binds": 1, "evictions": 2, "unattributed": 0, "justified_repeats": 0, "gang_binds": 0}
+    assert {name: count for name, count in counts.items() if count} == {"binds": 1, "evictions": 2}
     assert not any(violations.values())
 
 
@@ -172,6 +172,25 @@ def test_a_higher_pod_has_the_room_from_when_its_bind_begins(script, seconds, re
     script.preempt("p", "a1-y")
     script.now += seconds
     script.bind("rival", "a1")
+    assert len(script.found("repeat_evictions")) == repeats
+
+
+@pytest.mark.parametrize(
+    ("nomination", "meanwhile", "repeats"),
+    [
+        ({}, lambda s: s.set("rival", nominated="a1"), 0),
+        ({}, lambda s: s.set("p", nominated=None), 1),
+        ({"woken_at": "now"}, lambda s: s.set("rival", nominated="a1"), 1),
+    ],
+    ids=["a higher pod is nominated there", "the nomination is withdrawn", "but a wake makes no place"],
+)
+def test_a_pod_has_its_place_from_before_its_victim_begins_to_end(script, nomination, meanwhile, repeats):
+    script.add("p")
+    script.add("rival", priority=200)
+    script.set("p", nominated="a1", **nomination)
+    meanwhile(script)
+    script.evict("a1-x", by="p")
+    script.preempt("p", "b1-x")
     assert len(script.found("repeat_evictions")) == repeats
 
 

@@ -1,5 +1,8 @@
 """Each check of gangs can fail, and passes what is right."""
 
+import pytest
+
+from tests.chaos.checks import judge
 from tests.chaos.test_checks import Script
 
 
@@ -37,3 +40,28 @@ def test_a_gang_is_stranded_only_if_one_zone_has_room_for_all_of_it():
     assert not script.found("stranded_pods")
     script.delete("a2-x")
     assert script.found("stranded_pods") == ["the gang g is pending, and has room in the zone a"]
+
+
+MEANWHILE = {
+    "a lower pod takes the room": (False, lambda s: s.add_and_bind("rival", "a1", priority=0)),
+    "a higher pod is nominated elsewhere": (
+        False,
+        lambda s: s.add("rival", priority=200) or s.set("rival", nominated="b1"),
+    ),
+    "a higher pod takes the room": (True, lambda s: s.add_and_bind("rival", "a1", priority=200)),
+    "a member goes": (True, lambda s: s.delete("g0")),
+    "the node is cordoned": (True, lambda s: s.set("a1", cordoned=True)),
+}
+
+
+@pytest.mark.parametrize("victims", [["b1-x"], ["a2-x", "a2-y"]], ids=["in another zone", "more than it needs"])
+@pytest.mark.parametrize(("justified", "meanwhile"), MEANWHILE.values(), ids=MEANWHILE)
+def test_a_gang_may_evict_for_a_further_plan_only_if_it_has_rightly_lost_the_last(victims, justified, meanwhile):
+    script = Script()
+    gang(script, 2, size=2)
+    script.preempt("g0", "a1-x")
+    meanwhile(script)
+    script.preempt("g1", *victims)
+    text = f"g evicted {victims[-1]} on {victims[-1][:2]}, after a plan that evicted a1-x"
+    assert script.found("repeat_evictions") == ([] if justified else [text])
+    assert judge(script.record)[0]["justified_gang_repeats"] == justified
