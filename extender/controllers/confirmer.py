@@ -23,7 +23,7 @@ class Confirmer:
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            # Apart, since reads are slow just when the watch is in doubt.
+            # Separate tasks, so that slow reads do not hold up the watch. Both tend to be in trouble together.
             tasks.create_task(run_rounds("watch", _ROUND, self.hurry_watch))
             tasks.create_task(run_rounds("evictions", _ROUND, self.confirm_evictions))
             tasks.create_task(run_rounds("reservations", _ROUND, self.confirm_reservations))
@@ -50,7 +50,7 @@ class Confirmer:
         try:
             if not eviction.node and (preemptor := await self._read(eviction.preemptor)):
                 evictions.nominated(preemptor)
-            # With no nomination among several nodes, any of them may be the one.
+            # If the reply named several nodes and no nomination shows, the scheduler may have evicted on any.
             for node in list(eviction.victims):
                 for victim in evictions.running(eviction, node):
                     if (now := await self._read(victim)) and not now.terminating:

@@ -95,8 +95,8 @@ class Waker:
         """Go through the pods for which something has changed, until the round's time or writes are used up."""
         due = self._pods.due()
         yield
-        # In a busy cluster the same pods are due in every round. So that they do not starve those of lower priority,
-        # time that is left without a wake goes to the pods that have waited longest for a look.
+        # In a busy cluster the same pods are due in every round, and could starve those of lower priority. So if a
+        # pass by priority finds nothing to write, a second goes to the pods that have waited longest for a look.
         longest_ago = sorted(due, key=lambda each: each.looked)
         by_priority = sorted(longest_ago, key=lambda each: -each.pod.priority)
         seen: set[UnschedulablePod] = set()
@@ -126,7 +126,7 @@ class Waker:
                 writes[entry] = self._node_to_nominate(entry, found, writes)
                 return
         if self._nominated_by_us(entry) or self._holds_room_in_vain(entry):
-            # The scheduler clears a nomination that came to nothing only if the pod may preempt.
+            # The scheduler would leave it in place. A pod that has just been woken first gets time to use it.
             wait = _NOMINATION_LASTS if entry.state in (State.WOKEN, State.AUDITED) else 0
             if now >= (when := max(entry.nominated_at + wait, entry.withdrawals.not_before)):
                 writes[entry] = None
@@ -155,12 +155,13 @@ class Waker:
         return self._has_void_nomination(entry)
 
     def _node_to_nominate(self, entry: UnschedulablePod, found: Feasibility, writes: _Writes) -> str:
+        """A node, NOWHERE for a wake that ends any nomination, or "" for one that leaves it as it is."""
         pod, vetoed = entry.pod, entry.state in (State.VETOED, State.MAYBE_VETOED)
         by_preemption = pod.nominated_node and not self._nominated_by_us(entry)
-        # The scheduler keeps a nomination through a veto, even if another pod has taken the room.
+        # The scheduler's own nomination stays, unless the pod has since been vetoed and can no longer use it.
         if by_preemption and not (vetoed and self._has_void_nomination(entry)):
             return ""
-        # A nomination holds room against other pods, so it is only for one that the scheduler is known to ask about.
+        # A nomination holds room, so an adopted pod gets none: it may belong to a scheduler that does not call us.
         if not found.to_nominate or entry.offered is None:
             return NOWHERE if vetoed else ""
         # The scheduler may have reasons of its own against a node that was tried before.

@@ -35,20 +35,24 @@ class SuspectedLag:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._by_pod: SizedCache[str, _Suspicion] = SizedCache(8 * MIB)
-        self._gone: deque[tuple[float, Pod]] = deque(maxlen=_MOST_GONE)  # Each with when the scheduler will know.
+        self._gone: deque[tuple[float, Pod]] = deque(maxlen=_MOST_GONE)  # When the scheduler will know, and the pod.
 
     def refused(self, pod: Pod, view: View, result: FilterResult) -> None:
-        """For a filter call that left the pod without a node."""
+        """A filter call has left the pod without a node. Note those that a pod's end would have opened."""
         full = [nodes.nonzero()[0][:_MOST_NODES] for rule, nodes, _ in result.enforced if rule.resolvable]
         names = frozenset(name for indices in full for name in view.part(indices).names())
         earlier = self._by_pod.get(pod.uid)
-        # The pod is filtered again on its way to the next preempt call, and must not start the wait over each time.
+        # A deferred pod is filtered again before each preempt call. If that restarted the wait, it would never end.
         same = earlier and earlier.deferred and (earlier.nodes & names or len(earlier.nodes) >= _MOST_NODES)
         if names and not same:
             self._by_pod.remember(pod.uid, _Suspicion(names, view.now), getsizeof(names) + len(pod.uid))
 
     def suspects(self, pod: Pod, proposed: Collection[str], in_doubt: Collection[str]) -> bool:
-        """`proposed` are the nodes that are full to the scheduler too; `in_doubt` those that may soon have room."""
+        """Whether a node that filter refused as full may have room after all.
+
+        The scheduler proposes victims only on full nodes, so one of these among the `proposed` ends the suspicion.
+        The nodes `in_doubt` have a bind under way, which frees its room if it fails.
+        """
         suspicion = self._by_pod.get(pod.uid)
         if not suspicion or not suspicion.nodes.isdisjoint(proposed):
             return False

@@ -86,10 +86,11 @@ class PendingEvictions:
             eviction.victims, eviction.deadline = {node: eviction.victims[node]}, math.inf
 
     def unread(self, eviction: PendingEviction) -> None:
+        """Its victims could not be read."""
         eviction.deadline = self._cluster.clock() + _READ_AGAIN_AFTER
 
     def not_evicted(self, eviction: PendingEviction) -> bool:
-        """False if a later reply has replaced it."""
+        """Forget an eviction that a read has shown not to have happened. False if a later reply has replaced it."""
         if self._by_preemptor.get(uid := eviction.preemptor.uid) is not eviction:
             return False
         self.forget(uid)
@@ -108,6 +109,7 @@ class PendingEvictions:
                 self.forget(uid)
 
         def lasts(charge: _Charge) -> bool:
+            """Past its deadline, only while a victim shows as running and may yet turn out to be evicted."""
             unsettled = as_of < charge.deadline or charge.preemptor in self._by_preemptor
             return now < charge.deadline or (unsettled and bool(self._running(charge.node, charge.budgets)))
 
@@ -118,7 +120,7 @@ class PendingEvictions:
         return eviction.victims.get(node, frozenset()) if eviction else frozenset()
 
     def going(self, node: str = "") -> set[str]:
-        """The UIDs of the victims on one node, or on any. Those that the scheduler may yet pass over are left out."""
+        """The UIDs of the victims on one node, or on all. A reply of several nodes counts once its choice is known."""
         evictions = [each for each in self._by_preemptor.values() if not node or node in each.victims]
         return {uid for each in evictions if each.node for uid in each.victims[each.node]}
 
@@ -139,7 +141,10 @@ class PendingEvictions:
         }
 
     def deferral(self, preemptor: Pod, proposals: Mapping[str, Proposal], *, could_have_node: bool) -> Deferral | None:
-        """`could_have_node` says whether it passes on the node of its last victims, once those are gone."""
+        """Why the pod may have no new victims yet, if it has had some.
+
+        `could_have_node` says whether it will pass on the node of its last victims, once that has been cleared.
+        """
         if not (eviction := self._by_preemptor.get(preemptor.uid)):
             return None
         cause = "were held back, as the pod's earlier victims are not accounted for"

@@ -20,7 +20,7 @@ from extender.kube.fields import Projection
 from extender.kube.pod import Pod
 from extender.policy.schema import Policy
 from extender.protocol.offer import Offer
-from extender.scheduling import decision_log, reservations, volumes
+from extender.scheduling import decision_log, volumes
 from extender.scheduling.autoscaling.explain import add_autoscaling
 from extender.scheduling.autoscaling.scale_ups import ScaleUps
 from extender.scheduling.cache_lag import SuspectedLag
@@ -170,6 +170,7 @@ class Extender:
                 self._ask_for_node(pod, view, result)
             return result
         self._lag.forget(pod.uid)
+        self.nominations.steer(pod, view, result)
         narrow(self.policy, pod, view, result, self.stats, self.reservations.held_node(pod.uid))
         volumes.hold_or_release(self.reservations, self.policy, pod, view, result)
         self.decisions.filtered(pod, offer, result)
@@ -220,7 +221,7 @@ class Extender:
         self.decisions.reserved(pod, result)
         self.reservations.begin_binding(pod, node)
         if (pod.nominated_node or self.evictions.node(pod)) and not self.gangs.of(pod.uid):
-            self.nominations.keep(pod, node)  # In case the bind fails. Any other place is given away meanwhile.
+            self.nominations.keep(pod, node)  # For its next try, if the bind fails. Its old place is free from now on.
         self.unschedulable.forget(pod.uid)
         return None
 
@@ -265,10 +266,14 @@ class Extender:
         return view.assuming(removed=[pod]) if self.cluster.placement(pod) else view
 
     def _passes_once_cleared(self, pod: Pod, view: View) -> bool:
-        """The view may count other preemptors and gangs on its one node, so their victims are left out as well."""
+        """Whether the pod passes on the view's one node, without the pods that are leaving it or may never arrive.
+
+        The view can count other preemptors and gangs there, so their victims are left out like the pod's own.
+        """
         node = view.node(0).name
         leaving = self.evictions.victims(pod, node) | self.evictions.going(node)
         leaving |= self.gangs.plans.leaving(node, pod.priority)
+        leaving |= {each.pod.uid for each in self.reservations.unsettled() if each.node == node}
         gone = [each for each in self.cluster.pods_on(node).values() if each.terminating or each.uid in leaving]
         return bool(self.feasible_as_offered(pod, view.assuming(removed=gone)).passing[0])
 
@@ -291,12 +296,14 @@ class Extender:
             return Deferral("were held back, as the extender's cache is behind the cluster")
         if (entry := self.unschedulable.by_uid.get(pod.uid)) and entry.out_of_time:
             return Deferral("were held back, as other nodes could not be checked within the time limit")
-        could_have_node = self.could_have(pod, self.evictions.node(pod))
-        if deferral := self.evictions.deferral(pod, proposals, could_have_node=could_have_node):
+        cleared = self.evictions.node(pod)
+        if deferral := self.evictions.deferral(pod, proposals, could_have_node=self.could_have(pod, cleared)):
             return deferral
-        in_doubt = self.reservations.in_state(reservations.State.BINDING, reservations.State.IN_DOUBT)
+        in_doubt = [each.node for each in self.reservations.unsettled()]
+        if cleared in in_doubt:
+            return Deferral("were held back, as a bind to the node of the pod's earlier victims may yet fail")
         proposed = [node for node, each in proposals.items() if each.victims]
-        if self._lag.suspects(pod, proposed, [each.node for each in in_doubt]):
+        if self._lag.suspects(pod, proposed, in_doubt):
             return Deferral("were held back, as the scheduler sees room on another node")
         if self._lag.scheduler_misses_room(proposed, partial(self._passing_with, pod)):
             return Deferral("were held back, as a pod has just ended and left room")

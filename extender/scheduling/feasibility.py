@@ -22,16 +22,16 @@ _AFTER_BUDGET = 2  # A budget can be freed by time alone, when an eviction that 
 
 class Feasibility(NamedTuple):
     nodes: RowSet  # Those that pass, or on which it could preempt.
-    to_nominate: list[str]  # If the scheduler was shown none that passes: the best of them.
+    to_nominate: list[str]  # The best nodes that pass, if the scheduler offered none of those.
     blockers: list[str]  # The listed rules that leave it no node.
     depends_on: RowSet = ALL_ROWS  # The nodes on which a change of pods could change this.
     reads_metrics: bool = True
-    holds_until: float = math.inf  # When time alone could.
+    holds_until: float = math.inf  # When time alone could change it.
     out_of_time: bool = False
 
 
 def feasibility(extender: Extender, entry: UnschedulablePod) -> Feasibility:
-    """A question about every node, where the scheduler may have offered only a sample."""
+    """Judges the pod against every node, since the scheduler may have offered only a sample. It changes nothing."""
     with extender.slow_pods.limit(entry.pod):
         try:
             return _feasibility(extender, entry)
@@ -75,7 +75,7 @@ def _feasibility(extender: Extender, entry: UnschedulablePod) -> Feasibility:
 
 
 def _in_best_tiers(extender: Extender, entry: UnschedulablePod, view: View, result: FilterResult) -> View:
-    """The scheduler asks about a nominated node alone, so filter could not refuse it for a better tier."""
+    """The nodes of the best tier. A nominated node is offered alone, so filter cannot prefer a better tier to it."""
     if extender.policy.tiered:
         # A node that was tried in vain must not keep the pod from the next tier.
         tried = [view.cluster.rows.get(name, -1) for name in entry.nominations or ()]
@@ -86,7 +86,7 @@ def _in_best_tiers(extender: Extender, entry: UnschedulablePod, view: View, resu
 
 
 def _open_to_pod_changes(view: View, result: FilterResult) -> RowSet:
-    """No pod's coming or going opens a node that some rule refuses whatever pods there are."""
+    """The nodes where a change of pods could help. It cannot if a rule that ignores pods refuses the node."""
     enforced = [(rule, column) for rule, column in result.columns if not rule.audit]
     may_open = np.ones(len(view), bool)
     for rule, column in enforced:

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from extender.cache.cluster import Cluster
 from extender.cache.view import View
+from extender.engine.filtering import FilterResult
 from extender.kube.pod import Pod
 
 SHOWS_WITHIN = 10  # Seconds in which the scheduler acts on a reply, if it ever does.
@@ -57,10 +58,10 @@ class Nominations:
 
     def expect(self, pod: Pod, node: str) -> None:
         """The pod is about to be nominated. The next call can come before the watch shows that."""
-        self._reviews.pop(pod.uid, None)
         if self.kept_node(pod.uid):
             self.keep(pod, node)
         else:
+            self._reviews.pop(pod.uid, None)
             self._put(_Expected(replace(pod, node_name=node), self._cluster.clock() + SHOWS_WITHIN))
 
     def keep(self, preemptor: Pod, node: str) -> None:
@@ -72,15 +73,27 @@ class Nominations:
         expected = self._expected.get(uid)
         return expected.pod.node_name if expected and expected.kept else ""
 
+    def steer(self, pod: Pod, view: View, result: FilterResult) -> None:
+        """Pass only the pod's kept node, if that passes.
+
+        The scheduler tries a nominated node first. With the nomination cleared it would pick any node, perhaps one that
+        a preemptor of lower priority has emptied, and that pod would evict again.
+        """
+        if self._expected and (node := self.kept_node(pod.uid)):
+            indices = (result.passing & (view.rows == self._cluster.rows.get(node, -1))).nonzero()[0]
+            if len(indices):
+                result.keep_only(indices)
+
     def shown(self, old: Pod | None, new: Pod, victims_node: str) -> None:
         """The watch has shown a pending pod. `victims_node` is where it last evicted, if this process knows."""
         expected, nodes = self._expected.get(new.uid), self._cluster.nodes.rows
         if expected and expected.pod.node_name == new.nominated_node:
             del self._expected[new.uid]
-        elif old and old.nominated_node in nodes and new.nominated_node not in nodes:  # A wake names an unknown node.
+        # The nomination has been cleared, or replaced by a wake's, which names a node that does not exist.
+        elif old and old.nominated_node in nodes and new.nominated_node not in nodes:
             node = old.nominated_node
             moved_on = expected and expected.pod.node_name != node  # The event is older than the pod's present place.
-            # A replica that stands by knows of no victims, but may be the one that is asked next.
+            # A replica that stands by knows of no victims, so it goes by the error. It may be the one asked next.
             if not moved_on and (node == victims_node or _last_try_failed(new)):
                 self._keep(new, node)
         if not new.nominated_node and new.uid not in self._expected:
@@ -127,10 +140,10 @@ class Nominations:
         ]
 
     def against(self, pod: Pod) -> list[Pod]:
-        """The same, without those that could not have their node anyway.
+        """Those of `known_to_scheduler` whose nomination is not void. Each is checked about once a second.
 
-        The scheduler leaves a nomination in place after a veto. Such a pod would hold a place that it cannot use, and
-        two pods nominated to one place would keep each other out of it for ever.
+        The scheduler leaves a nomination in place after a veto. If it counted, the pod would hold a place that it
+        cannot use, and two pods nominated to one place would keep each other out of it for ever.
         """
         nominated, now = self.known_to_scheduler(pod), self._cluster.clock()
         due = [each for each in nominated if self._reviewed(each) <= now - _REVIEW_AFTER]
@@ -165,7 +178,7 @@ class Nominations:
         was_void = self._is_void(pod)
         stood = not was_void and self._last_review(pod) is not None
         if stood and self._cluster.has_terminating(pod.node_name):
-            void = False  # The scheduler lets it wait for those pods too.
+            void = False  # While pods end on its node, the scheduler lets it wait, and it may have further victims.
         else:
             rivals = [each for each in self.known_to_scheduler(pod) if not self._is_void(each)]
             if stood:  # Of two equals, the one that had the place first keeps it.

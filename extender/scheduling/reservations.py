@@ -40,7 +40,7 @@ class Reservation(NamedTuple):
     pod: Pod  # With its node.
     state: State
     deadline: float
-    holds: int = 0  # How many times running the pod has been held on this node.
+    holds: int = 0  # How many times in a row the pod has been held on this node.
     doubted_node: str = ""  # While binding: where an earlier Binding, still in doubt, would have put it.
 
     @property
@@ -71,6 +71,10 @@ class Reservations:
     def in_state(self, *states: State) -> list[Reservation]:
         return [each for each in self._by_uid.values() if each.state in states]
 
+    def unsettled(self) -> list[Reservation]:
+        """Those whose Binding may or may not be written."""
+        return self.in_state(State.BINDING, State.IN_DOUBT)
+
     def overdue(self) -> list[Reservation]:
         now = self._cluster.clock()
         return sorted((each for each in self._by_uid.values() if each.deadline <= now), key=lambda each: each.deadline)
@@ -91,7 +95,7 @@ class Reservations:
         return self._unseen().values()
 
     def hold(self, pod: Pod, node: str, seconds: float) -> Reservation:
-        """A bind that has begun keeps its reservation."""
+        """Keep a place for a bind call to come. If the pod's bind has already begun, its reservation stays as it is."""
         earlier = self._by_uid.get(pod.uid)
         if earlier and earlier.state is not State.HELD:
             return earlier
@@ -137,6 +141,7 @@ class Reservations:
             self._cluster.forget(uid)
 
     def _unseen(self) -> dict[str, float]:
+        """By UID, the held pods that the cache does not have, each with the time by which the watch would show it."""
         pods = [each.pod for each in self.in_state(State.HELD) if each.pod.uid not in self._cluster.pending]
         return {pod.uid: pod.placed + _WATCH_SHOWS_POD_WITHIN for pod in pods}
 

@@ -22,7 +22,7 @@ class Takeover:
     def __init__(self, extender: Extender, source: Source) -> None:
         self._extender, self._source, self._cluster = extender, source, extender.cluster
         self._time = -math.inf  # Infinite while another process is the last known to have bound a pod.
-        # First, since the reservation that tells our own binds apart ends with the same event.
+        # Before the ledger's observer, which ends the reservation by which we know a bind for our own.
         self._cluster.pod_observers.insert(0, self._pod_changed)
 
     def stand_by(self) -> None:
@@ -30,6 +30,7 @@ class Takeover:
         self._time = self._cluster.freshness.taken_over = math.inf
 
     def bind_came(self) -> None:
+        """If another process bound the last pods, the takeover is now."""
         self._time = self._cluster.freshness.taken_over = min(self._time, self._cluster.clock())
 
     @property

@@ -45,7 +45,7 @@ class State(Enum):
     REFUSED = "refused"
     VETOED = "vetoed"
     ADOPTED = "adopted"  # An earlier process may have refused it.
-    MAYBE_VETOED = "maybe vetoed"  # The same, for a pod that can preempt. Only asking again tells.
+    MAYBE_VETOED = "maybe vetoed"  # The same, for a pod that can preempt. Only a new try shows whether it was.
     AUDITED = "audited"  # It has a node, and is kept only to be counted.
     WOKEN = "woken"  # If no call follows, it is the scheduler's own filters that hold it.
 
@@ -84,7 +84,7 @@ class UnschedulablePod:
     nominated_then: str = ""  # The node to which it was nominated at that time.
     blockers: list[tuple[str, str]] = field(default_factory=list)  # Rule and mode.
     offered: RowSet | None = None  # In the last filter call, if there was one.
-    out_of_time: bool = False  # Some nodes were refused unchecked, so evictions could be in vain.
+    out_of_time: bool = False  # Some nodes were refused unchecked. One may have room, so nobody is evicted.
     proposals: Mapping[str, Proposal] = field(default_factory=dict)  # Of the vetoed call.
     logged: set[str] = field(default_factory=set)  # What the log already says about it.
 
@@ -94,7 +94,7 @@ class UnschedulablePod:
     depends_on: RowSet = ALL_ROWS  # The nodes on which a change of pods could help it.
     reads_metrics: bool = False
     backoff: WakeBackoff = field(default_factory=WakeBackoff)
-    nominations: deque[str] | None = None  # The waker's last few.
+    nominations: deque[str] | None = None  # The last few nodes to which the waker has nominated it.
     nominated_at: float = -math.inf
     withdrawals: Backoff = field(default_factory=Backoff)
 
@@ -125,7 +125,7 @@ class UnschedulablePods:
     ) -> UnschedulablePod:
         """Keep some of the proposals, for the waker to try again. `clearing` is the node of the pod's last victims."""
         entry = self.set(pod, State.VETOED)
-        # Those that time alone may clear come first; any passing node is found without them.
+        # Prefer those that may come to be allowed. A node that needs no victims is found without any proposal.
         order = sorted(result.candidates, key=lambda each: each.outcome not in ("deferred", "protected", "budget"))
         kept = {each.node: _by_uid(proposals[each.node]) for each in islice(order, _MAX_PROPOSALS)}
         if len(kept) > 1:

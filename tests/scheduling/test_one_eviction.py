@@ -85,6 +85,25 @@ def test_a_place_moves_to_the_node_on_which_a_bind_has_failed(emptied):
     assert not emptied.fits(urgent("equal"))
 
 
+def test_a_preemptor_whose_nomination_was_cleared_is_given_its_own_place_and_no_other_pods(emptied):
+    emptied.put(node("b"), shown(urgent("lower", priority=500), "b"), shown(urgent(), "", "SchedulerError"))
+    assert emptied.fits(urgent()) == {"a"}
+    assert emptied.fits(urgent(), ["b"]) == {"b"}
+
+
+@pytest.mark.parametrize("lands", [True, False])
+def test_a_place_is_lost_to_a_higher_pod_only_once_its_bind_has_succeeded(emptied, lands):
+    reservations = emptied.extender.reservations
+    emptied.put(node("b"), elsewhere := pod("elsewhere", node="b", cpu=4))
+    assert emptied.reserve(urgent("higher", priority=2000), "a") is None
+    emptied.catch_up(after=5)
+    assert not emptied.fits(urgent("equal"))
+    assert not evicts(emptied, urgent(), elsewhere)
+    (reservations.accepted if lands else reservations.rejected)(reservations[uid("higher")])
+    assert not emptied.fits(urgent("equal"))
+    assert evicts(emptied, urgent(), elsewhere) if lands else emptied.fits(urgent()) == {"a"}
+
+
 @pytest.mark.parametrize("status", [200, 409])
 async def test_the_waker_nominates_a_preemptor_only_to_its_own_place_and_never_gives_that_up(emptied, status):
     emptied.put(shown(urgent()), node("roomy", cpu=64), node("full", cpu=1))

@@ -40,7 +40,7 @@ class Allowances:
 
     def left(self, budget: DisruptionBudget) -> int:
         allowed, pending = budget.disruptions_allowed, self._pending[budget.namespace, budget.name]
-        # A lower status may show only some of the pending evictions, so count them from the highest.
+        # A status that has fallen may show only some of them, so all are taken from the highest status seen.
         return min(allowed, max(allowed, *pending.values()) - len(pending)) if pending else allowed
 
     def violations(self, victims: Iterable[Pod]) -> int:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 class Item(NamedTuple):
     cost: float
     frees: tuple[int, ...]  # By resource.
-    uses: tuple[Hashable, ...] = ()  # One of each of these allowances.
+    uses: tuple[Hashable, ...] = ()  # It takes one from each of these allowances.
 
 
 def cheapest_cover(
@@ -33,7 +33,8 @@ class _Search:
         self._steps = steps + len(items)
         self._best: list[int] = []
         self._best_cost = math.inf
-        # For the items from each position on: all that they free, their lowest price for each, and their rebates.
+        # Bounds for the items from each position on: the sum of their negative costs and, by resource, all that they
+        # free and their lowest price for a unit.
         last_first = self._items[::-1]
         self._rebates = [*accumulate((min(item.cost, 0) for item in last_first), initial=0.0)][::-1]
         self._totals, self._prices = [], []

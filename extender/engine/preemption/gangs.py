@@ -22,7 +22,7 @@ class VictimGangs:
     def protected(
         self, pods: Sequence[Pod], by: Hashable, covered: Callable[[Sequence[Pod]], Sequence[Pod]]
     ) -> list[Pod]:
-        """The pods that `covered` finds, and those of whose gang it finds any member."""
+        """The pods that are `covered` by a protection, or whose gang has a member that is. `by` identifies it."""
         found = {pod.uid: pod for pod in covered(pods)}
         for pod in () if self._settings.audit else pods:
             if pod.uid not in found and (gang := self._settings.gang_of_placed(pod, self._cluster)):
@@ -35,7 +35,11 @@ class VictimGangs:
     def costs(
         self, victims: Sequence[Pod], gone: Collection[str], term: Hashable, cost: Callable[[Pod], float | None]
     ) -> list[float | None]:
-        """A surplus member costs itself, the one that breaks its gang all that are left, and any after that nothing."""
+        """Each victim's cost.
+
+        A member beyond the gang's size costs only itself. The one that takes the gang below its size costs as much as
+        all that are left, and any further ones cost nothing.
+        """
         costs, taken = [], Counter[GangKey]()
         for victim in victims:
             if (

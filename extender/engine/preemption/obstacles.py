@@ -35,7 +35,10 @@ class Obstacles:
             return False
 
     def must_go(self, pods: list[Pod], others: Sequence[Pod] = ()) -> list[Pod]:
-        """As few of `pods` as clear the node together with `others`, given that all do. The first are spared first."""
+        """Those of `pods` that must go besides `others`. Earlier ones are spared first.
+
+        The caller has checked that evicting all of them clears the node.
+        """
         if self.cleared_by(others):
             return []
         if len(pods) <= 1:

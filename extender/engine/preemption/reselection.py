@@ -123,7 +123,7 @@ def _cheapest(
     used = Counter(budget for pod in going for budget in allowances.charged(pod))
     budgets = {budget for pod, _ in priced for budget in allowances.charged(pod)}
     left: dict[Hashable, int] = {budget: allowances.left(budget) - used[budget] for budget in budgets}
-    # Where each priority ends, from the first at which the pods so far free enough.
+    # The pods are tried up to the end of each priority in turn, starting with the lowest that can free enough.
     enough = max(bisect_left([*accumulate(item.frees[i] for item in items)], n) for i, n in enumerate(needed))
     ends = [end for end in {pod.priority: end for end, (pod, _) in enumerate(priced, 1)}.values() if end > enough]
     # In the order in which candidates rank: keep the budgets, then keep the top priority low, then the cost.
@@ -136,7 +136,11 @@ def _cheapest(
 
 
 def _worth_evicting(policy: Policy, pods: list[Pod]) -> list[Pod]:
-    """A static pod outlives its mirror, a node without its agent is closed, and a scheduling group needs every pod."""
+    """Without the pods whose eviction would not help.
+
+    A static pod keeps running when its mirror is deleted, a node without its agent is refused, and a scheduling group
+    is evicted only as a whole.
+    """
     pods = [pod for pod in pods if pod.owner_kind != "Node" and not pod.scheduling_group]
     for rule in policy.filters:
         if rule.reads_pods and not rule.audit:

@@ -25,6 +25,8 @@ class Protector(NamedTuple):
 
 
 class Appraiser:
+    """Owns the protections and costs that apply to one preemptor, and what it has met of them so far."""
+
     def __init__(
         self,
         policy: Policy,
@@ -50,7 +52,7 @@ class Appraiser:
         }
 
     def protector(self, victims: Sequence[Pod]) -> Protector | None:
-        """What protects the first of the scheduler's victims that anything does. Every rule's are counted."""
+        """The first rule or PriorityClass that protects any of these victims. The metrics count for every rule."""
         found = []
         for rule in self._protections:
             if count := len({victim.uid for victim in self._covered(rule, victims)}):
@@ -71,7 +73,7 @@ class Appraiser:
     def costs(
         self, rule: Cost, victims: Sequence[Pod], view: View, index: int, gone: Collection[str] = ()
     ) -> list[float | None]:
-        """For each victim, if all of them go and those `gone` have. None if the rule fails, and must not be ignored."""
+        """Each victim's cost if all go, after those `gone`. None where the rule fails with `failurePolicy: Fail`."""
         if not (self._gangs and rule.per == "Gang"):
             return self._own_costs(rule, victims, view, index)
 
