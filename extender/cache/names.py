@@ -13,25 +13,28 @@ import orjson
 from extender.cache.columns import Array
 
 _MAX_WORDS = 32  # A name has at most 253 bytes, and its key three more.
+_MARGIN = 8 * _MAX_WORDS  # Room for the zeros of the first key.
 _MULTIPLIERS = np.random.default_rng(0).integers(2**64, size=_MAX_WORDS, dtype=np.uint64) | 1
-_SLOTS_PER_ROW = 32  # So that about one name in a hundred loses its slot to another.
+_SLOTS_PER_ROW = 64  # So that fewer than one name in a hundred loses its slot to another.
 _FEW = 1000  # Up to here, the fixed cost of `joined` is more than it saves.
-_QUOTE = ord('"')
-_NEXT = b'","'
+_OPEN, _COMMA, _CLOSE = b"[,]"
 _PYTHON_STYLE = re.compile(rb'\["[^"]{1,253}", "')
-_VACANT = np.frombuffer(b'"' * 8, np.uint64)[0]  # No key starts so, since no name has a quote.
+_VACANT = np.frombuffer(b"," * 8, np.uint64)[0]  # No key ends so, since it has only one comma.
 
 
 class NameIndex:
-    """The hash only guesses a row. The bytes are then compared, and `rows` settles the wrong guesses."""
+    """The hash only guesses a row. The bytes are then compared, and `rows` settles the wrong guesses.
+
+    A name's key is a comma and the name in quotes, with zeros in front to make all keys equally long.
+    """
 
     def __init__(self, rows: Mapping[str, int]) -> None:
         self._rows = rows
         self.names: Array = np.zeros(0, object)  # By row.
         self.hashes: Array = np.zeros(0, np.uint32)  # By row, and the same in every process.
-        self._lengths: Array = np.zeros(0, np.intp)  # By row: of the key.
+        self._lengths: Array = np.zeros(0, np.intp)  # By row: of the name in quotes.
         self._written: tuple[bytes, Array] | None = None  # The last array, and its rows.
-        self._keys: Array = np.zeros((0, 1), np.uint64)  # By row: the name and _NEXT, padded with zeros.
+        self._keys: Array = np.zeros((0, 1), np.uint64)  # By row.
         self._rebuild(0, 1)
 
     def grow(self, size: int) -> None:
@@ -41,11 +44,11 @@ class NameIndex:
         self._rebuild(size, self._keys.shape[1])
 
     def add(self, name: str, row: int) -> None:
-        key = name.encode() + _NEXT
+        key = b',"%b"' % name.encode()
         if len(key) > self._width:
             self._rebuild(len(self._keys), -(-len(key) // 8))
-        self.names[row], self.hashes[row], self._lengths[row] = name, crc32(key), len(key)
-        self._keys[row] = np.frombuffer(key.ljust(self._width, b"\0"), np.uint64)
+        self.names[row], self.hashes[row], self._lengths[row] = name, crc32(key), len(key) - 1
+        self._keys[row] = np.frombuffer(key.rjust(self._width, b"\0"), np.uint64)
         self._slots[self._hash(self._keys[row : row + 1])] = row
 
     def remove(self, row: int) -> None:
@@ -55,46 +58,54 @@ class NameIndex:
     def array(self, rows: Array) -> bytes:
         """The opposite of `find`. Prioritize is called with the array that filter returned, so the last one is kept."""
         if len(rows) > _FEW:
-            array = b"".join((b'["', self.joined(rows)[:-2], b"]"))
+            array = b"".join((b"[", self.joined(rows)[:-1], b"]"))
         else:
             array = orjson.dumps(self.names.take(rows).tolist())
         self._written = array, rows
         return array
 
-    def joined(self, rows: Array, texts: Array | None = None, text_lengths: Array | None = None) -> memoryview:
-        """For one row or more: each name, `","` and its text. Texts have one width, and shorter ones start with `"`."""
-        lengths = self._lengths.take(rows) if text_lengths is None else self._lengths.take(rows) + text_lengths
-        ends = lengths.cumsum()
-        out = np.empty(ends.item(-1) + self._width, np.uint8)
-        # numpy assigns in order, so each key overwrites the padding of the one before.
-        _windows(out, self._window)[ends - lengths] = self._keys.take(rows, 0).view(self._window).ravel()
+    def joined(self, rows: Array, texts: Array | None = None, text_lengths: Array | int = 1) -> memoryview:
+        """For one row or more: each name in quotes, and after it a text or else one byte, a comma between two names.
+
+        Texts have one width, and shorter ones start with `"`.
+        """
+        ends = (self._lengths.take(rows) + text_lengths).cumsum()
+        out = np.empty(_MARGIN + ends.item(-1), np.uint8)
+        # numpy assigns in order. So from the last key to the first, each overwrites the zeros of the one after it.
+        keys = self._keys.take(rows[::-1], 0).view(self._window).ravel()
+        _ending_at(out, self._window, _MARGIN)[(ends - text_lengths)[::-1].copy()] = keys
         if texts is not None:
-            _windows(out, texts.dtype)[ends - texts.itemsize] = texts
-        return out.data[: -self._width]
+            _ending_at(out, texts.dtype, _MARGIN)[ends] = texts
+        return out.data[_MARGIN:]
 
-    def find(self, array: bytes | memoryview) -> Array | None:
-        """None unless this is JSON as Go or Python writes it, and the names are known and not too many."""
-        if self._written and len(array) == len(self._written[0]) and self._written[0].startswith(array):
+    def find(self, text: bytes, start: int, end: int) -> Array | None:
+        """The rows of the array `text[start:end]`.
+
+        None unless it is JSON as Go or Python writes it, and the names are known and not too many.
+        """
+        if self._written and end - start == len(self._written[0]) and text.startswith(self._written[0], start):
             return self._written[1]
-        if len(array) > (self._width + 3) * len(self._rows) or array[:2] != b'["' or array[-2:] != b'"]':
+        if end - start > (self._width + 2) * len(self._rows) or text[start] != _OPEN or text[end - 1] != _CLOSE:
             return None
-        if _PYTHON_STYLE.match(array):
-            array = bytes(array).replace(b'", "', _NEXT)
-        data = b"".join((array[:-2], _NEXT, bytes(self._width)))
-        quotes = (np.frombuffer(data, np.uint8) == _QUOTE).nonzero()[0]
-        if not len(quotes) % 2 or not 3 <= len(quotes) <= 2 * len(self._rows) + 1:
+        if start < self._width or _PYTHON_STYLE.match(text, start):
+            text = bytes(_MARGIN) + text[start:end].replace(b'", "', b'","')
+            start, end = _MARGIN, len(text)
+        is_edge = np.frombuffer(text, np.uint8, end - start, start) == _COMMA
+        is_edge[0] = is_edge[-1] = True
+        edges = is_edge.nonzero()[0]
+        if len(edges) > len(self._rows) + 1:
             return None
 
-        # From after each opening quote up to and with the next one, so that no byte goes unchecked.
-        starts, ends = quotes[:-1:2], quotes[2::2]
-        keys = _windows(data, self._window, 1)[starts].view(np.uint64).reshape(len(starts), -1)
-        keys &= self._masks.take(ends - starts, 0, mode="clip")
+        # From each comma up to the next, so that no byte goes unchecked. The first name has none, and is looked up.
+        ends = edges[1:]
+        keys = _ending_at(text, self._window, start)[ends].view(np.uint64).reshape(len(ends), -1)
+        keys &= self._masks.take(ends - edges[:-1], 0, mode="clip")
         rows: Array = self._slots.take(self._hash(keys)).astype(np.intp)
         words = keys.shape[1]
         for index in {word // words for word in (self._keys.take(rows, 0) != keys).ravel().nonzero()[0].tolist()}:
-            key = data[starts.item(index) + 1 : ends.item(index) + 1]
-            row = self._rows.get(key[:-3].decode("latin-1")) if key.endswith(_NEXT) else None
-            if row is None:
+            quoted = text[start + edges.item(index) + 1 : start + ends.item(index)].decode("latin-1")
+            row = self._rows.get(quoted[1:-1])
+            if row is None or not quoted[0] == quoted[-1] == '"':
                 return None
             rows[index] = row
         return rows
@@ -104,10 +115,11 @@ class NameIndex:
         return slots
 
     def _rebuild(self, size: int, words: int) -> None:
-        self._keys = np.pad(self._keys, ((0, size - len(self._keys)), (0, words - self._keys.shape[1])))
+        self._keys = np.pad(self._keys, ((0, size - len(self._keys)), (words - self._keys.shape[1], 0)))
         self._width, self._multipliers = 8 * words, _MULTIPLIERS[:words]
         self._window = np.dtype(f"V{self._width}")
-        self._masks = (np.tri(self._width + 1, self._width, -1, np.uint8) * 255).view(np.uint64)  # By length.
+        masks = np.tri(self._width + 1, self._width, -1, np.uint8)[:, ::-1] * np.uint8(255)
+        self._masks = np.ascontiguousarray(masks).view(np.uint64)  # By the length of a key.
         bits = (max(size, 1) * _SLOTS_PER_ROW).bit_length()
         self._shift = np.uint64(64 - bits)
         self._slots = np.zeros(1 << bits, np.min_scalar_type(size))
@@ -116,6 +128,6 @@ class NameIndex:
         self._slots[self._hash(self._keys[used])] = used
 
 
-def _windows(data: bytes | Array, window: np.dtype[np.void], offset: int = 0) -> Array:
-    """At each index, the window's width of bytes that start `offset` further on."""
-    return np.ndarray(len(data) - offset - window.itemsize + 1, window, data, offset, (1,))
+def _ending_at(data: bytes | Array, window: np.dtype[np.void], start: int) -> Array:
+    """At each index, the window's width of bytes that end so far after `start`."""
+    return np.ndarray(len(data) - start + 1, window, data, start - window.itemsize, (1,))

@@ -123,7 +123,7 @@ def _with_known_names(body: bytes, cluster: Cluster) -> NodesCall | None:
     start = body.rfind(b"[")
     if start > _MOST_BEFORE_NAMES or not (body.endswith((b"]}", b"]}\n")) and body.endswith(_NAMES_KEY, 0, start)):
         return None
-    if (rows := cluster.nodes.index.find(memoryview(body)[start : body.rindex(b"]") + 1])) is None:
+    if (rows := cluster.nodes.index.find(body, start, body.rindex(b"]") + 1)) is None:
         return None
     pod = _pod_before_names(body[:start])
     return NodesCall(pod, Offer(View(cluster, cluster.nodes, rows)), None) if pod else None

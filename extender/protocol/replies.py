@@ -22,8 +22,8 @@ Reply = bytes | list[bytes | memoryview]  # In pieces where it can be 100 MB.
 _Refused = tuple[Filter, str, Array]
 
 _FEW_REFUSALS = 100
-_FIRST_HOST, _NEXT_HOST = b'[{"Host":"', b',{"Host":"'
-_SCORES = [b'Score":%d}%b' % (score, _NEXT_HOST) for score in range(MAX_SCORE + 1)]
+_FIRST_HOST, _NEXT_HOST = b'[{"Host":', b',{"Host":'
+_SCORES = [b',"Score":%d}%b' % (score, _NEXT_HOST) for score in range(MAX_SCORE + 1)]
 _SCORE_LENGTHS = np.array(list(map(len, _SCORES)))
 _SCORE_TEXTS = np.array([each.rjust(len(_SCORES[-1]), b'"') for each in _SCORES], f"V{len(_SCORES[-1])}")
 

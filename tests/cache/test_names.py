@@ -10,11 +10,11 @@ from extender.protocol import replies
 from tests.builders import node
 from tests.engines import World
 
-NAMES = st.text("ab.,]", min_size=1, max_size=20) | st.sampled_from(["n" * 63, "n" * 64, "n" * 253])
+NAMES = st.text("ab.-]", min_size=1, max_size=20) | st.sampled_from(["n" * 63, "n" * 64, "n" * 253])
 
 
 def find(world, text):
-    rows = world.cluster.nodes.index.find(text.encode())
+    rows = world.cluster.nodes.index.find(text.encode(), 0, len(text))
     return None if rows is None else [world.cluster.nodes.nodes[row].name for row in rows.tolist()]
 
 
@@ -63,6 +63,7 @@ def test_names_that_lose_their_slot_are_found_too():
         '["]',
         '["a","b"x"]',
         '["a"\0,"b"]',
+        '["a",\0"b"]',
         '["a","]',
         '["a", "b", ]',
         "[]",
@@ -76,3 +77,8 @@ def test_no_bytes_name_the_row_of_a_node_that_is_gone():
     world = World({}, *map(node, "abcd"))
     world.remove(node("a"))
     assert [find(world, f'["{byte * 8}"]') for byte in map(chr, range(128))] == [None] * 128
+
+
+def test_a_name_with_a_comma_is_left_to_the_json_decoder():
+    world = World({}, *map(node, ["a", "b", "a,b"]))
+    assert [find(world, text) for text in ('["a,b"]', '["a","b"]')] == [None, ["a", "b"]]

@@ -1,3 +1,4 @@
+from functools import cached_property
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -23,15 +24,19 @@ class NodeLabel(Score):
     default: _Points = 0
     """For any other value, or none."""
 
+    @cached_property
+    def _value(self) -> NodeKey:
+        return table.label(self.label)
+
     def node_keys(self) -> list[NodeKey]:
-        return [table.label(self.label)]
+        return [self._value]
 
     def unmatched(self, inventory: Inventory) -> Findings:
         yield from inventory.node_label("label", self.label)
         yield from inventory.label_values("values", self.label, self.values)
 
     def score(self, pod: Pod, view: View) -> Column:
-        return view.numbers(table.label(self.label), self._judge, None)
+        return view.numbers(self._value, self._judge, None)
 
     def _judge(self, _: None, value: str | None) -> float:
         return self.default if value is None else self.values.get(value, self.default)
