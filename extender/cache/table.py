@@ -88,6 +88,8 @@ class NodeTable:
     def set(self, row: int, node: Node) -> bool:
         """Whether any rule could tell the difference. It cannot after a heartbeat."""
         old = self.nodes.get(row)
+        if old == node:  # As in a relist. Replacing every node would leave the memory in fragments.
+            return False
         changed = old is None or replace(old, raw=node.raw) != node
         if old is None:
             self.index.add(node.name, row)

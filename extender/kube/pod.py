@@ -1,6 +1,7 @@
 """The pod record: what scheduling needs of a Pod, small enough to keep 150,000."""
 
 from datetime import datetime
+from functools import lru_cache
 from sys import intern
 from typing import Any, NamedTuple
 
@@ -237,11 +238,16 @@ def parse_pod(raw: bytes | Raw, keep: Projection | None = None) -> Pod:
         ready,
         meta.deletion_timestamp is not None,  # terminating
         status.phase in ("Succeeded", "Failed"),  # finished
-        meta.creation_timestamp.timestamp() if meta.creation_timestamp else None,  # created
-        scheduled.timestamp() if scheduled else None,
-        status.start_time.timestamp() if status.start_time else None,  # started
+        _unix_time(meta.creation_timestamp),  # created
+        _unix_time(scheduled),
+        _unix_time(status.start_time),  # started
         kept,  # raw
     )
+
+
+@lru_cache(maxsize=256)  # Most pods are created, scheduled and started in one second, so one number serves for all three.
+def _unix_time(time: datetime | None) -> float | None:
+    return time.timestamp() if time else None
 
 
 @memoized(parsed_size)

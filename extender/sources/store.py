@@ -37,18 +37,18 @@ class Replacement:
 
     def __init__(self, cluster: Cluster, kind: Kind) -> None:
         self._cluster, self._kind = cluster, kind
-        self._missing: dict[str, set[str]] = {}  # By namespace.
+        self._missing: dict[str, dict[str, None]] = {}  # By namespace. Sets would take twice the memory.
 
     def begin(self) -> Iterator[None]:
         for namespace, names in list(self._kind.names(self._cluster).items()):
-            self._missing[namespace] = set(names)
+            self._missing[namespace] = dict.fromkeys(names)
             yield
 
     def put(self, page: Iterable[Raw]) -> Iterator[None]:
         for raw in page:
             namespace, name = put(self._cluster, self._kind, raw)
             if namespace in self._missing:
-                self._missing[namespace].discard(name)
+                self._missing[namespace].pop(name, None)
             yield
 
     def finish(self) -> Iterator[None]:
