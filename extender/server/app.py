@@ -220,15 +220,20 @@ class _Routes:
 
 
 async def _read(request: web.Request) -> bytes:
-    content, body = request.content, io.BytesIO()  # It grows in place, where a join would need twice the memory.
+    content, length = request.content, request.content_length or 0
     try:
-        while max(body.tell(), request.content_length or 0) <= MAX_BODY:
-            if content.at_eof():
-                return body.getvalue()
+        if length <= MAX_BODY:
             chunk = await content.readany()
-            if content.at_eof() and not body.tell():
+            if content.at_eof():
                 return chunk
+            # Filled in place: a join would need twice the memory, and a buffer that grew would be copied many times.
+            body = io.BytesIO(bytes(length))
             body.write(chunk)
+            while body.tell() <= MAX_BODY:
+                if content.at_eof():
+                    body.truncate()
+                    return body.getvalue()
+                body.write(await content.readany())
     except (ConnectionError, HttpProcessingError, web.RequestPayloadError) as error:
         raise InvalidCall(f"cannot read the body: {error}") from None
     raise TooLarge(f"the body is larger than {MAX_BODY >> 20} MiB")
