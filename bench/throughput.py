@@ -23,7 +23,7 @@ from extender.sandbox.controlplane import ControlPlane
 from extender.sandbox.restore import Restorer
 
 ROUNDS = 5
-NONE, SHORTLIST, PLAIN = "no extender", "shortlist", "no shortlist"
+NONE, SHORTLIST, PLAIN, NO_OP = "no extender", "shortlist", "no shortlist", "no-op in Go"
 
 
 class Offering(NamedTuple):
@@ -36,7 +36,7 @@ class Offering(NamedTuple):
 
 OFFERINGS = (
     Offering("all offered", 100, 100, (NONE, SHORTLIST, PLAIN), 0.9),
-    Offering("default sampling", 0, 300, (NONE, SHORTLIST), 0.7),
+    Offering("default sampling", 0, 300, (NONE, SHORTLIST, NO_OP), 0.7),
 )
 
 
@@ -70,6 +70,8 @@ class Binds:
 
 def _config(offering, extender):
     config = scheduler_config(percentage_of_nodes=offering.percentage, **({"url": extender.url} if extender else {}))
+    if not isinstance(extender, servers.Extender):
+        config["extenders"][0] |= {"preemptVerb": "", "bindVerb": ""}
     return config | {"clientConnection": {"qps": 5000, "burst": 5000}} | ({} if extender else {"extenders": []})
 
 
@@ -103,12 +105,13 @@ def _run(plane, offering, extender, binds, names):
     def bound_by_extender():
         return extender.metric("extender_binds_total", '"success"')
 
-    before = bound_by_extender() if extender else 0
+    it_binds = isinstance(extender, servers.Extender)
+    before = bound_by_extender() if it_binds else 0
     binds.expect(names, read)
     with plane.start_scheduler(_config(offering, extender)) as scheduler:
         started.set_result(scheduler)
         scheduler.wait_until(lambda: len(binds.readings) == 2, timeout=300)
-        if extender:
+        if it_binds:
             scheduler.wait_until(lambda: bound_by_extender() - before == len(names))
     seconds, *cpu = ((last - first) / (len(names) - 1) for first, last in zip(*binds.readings, strict=True))
     return Run(1 / seconds, *(1000 * each for each in cpu))
@@ -126,6 +129,7 @@ def _runs(workload):
             )
             for name, policy in ((SHORTLIST, servers.with_shortlist(POLICY)), (PLAIN, POLICY))
         }
+        callees = extenders | {NO_OP: stack.enter_context(servers.baseline("-noop=100"))}
         for number in range(ROUNDS):
             for offering, name in reversed(runs) if number % 2 else runs:
                 names = [restorer.restore(pod)["metadata"]["name"] for pod in islice(pods, offering.pods)]
@@ -135,7 +139,7 @@ def _runs(workload):
                         extender.wait_for_pods(known)
                         if other != name:
                             idle.enter_context(_paused(extender))
-                    runs[offering, name].append(run := _run(plane, offering, extenders.get(name), binds, names))
+                    runs[offering, name].append(run := _run(plane, offering, callees.get(name), binds, names))
                 print(f"  {offering.label}, {name}: {_describe([run])}", file=sys.stderr)
     return runs
 
@@ -158,6 +162,9 @@ def scheduler_5000(seed):
 
     The extender runs policy.yaml, with `shortlist: 100` or without. It has all four verbs, as `extender
     scheduler-config` prints them, so it also binds. It is paused during the runs that do not call it.
+
+    The no-op is baseline.go, passing on the first 100 names and scoring none. It watches nothing and does not bind. So
+    it shows what the two calls cost the scheduler, whichever extender answers them.
     """
     runs = _runs(large(seed))
     for (offering, name), each in runs.items():
