@@ -8,15 +8,13 @@ from collections.abc import Mapping
 from zlib import crc32
 
 import numpy as np
-import orjson
 
 from extender.cache.columns import Array
 
 _MAX_WORDS = 32  # A name has at most 253 bytes, and its key three more.
-_MARGIN = 8 * _MAX_WORDS  # Room for the zeros of the first key.
 _MULTIPLIERS = np.random.default_rng(0).integers(2**64, size=_MAX_WORDS, dtype=np.uint64) | 1
 _SLOTS_PER_ROW = 64  # So that fewer than one name in a hundred loses its slot to another.
-_FEW = 1000  # Up to here, the fixed cost of `joined` is more than it saves.
+_FEW = 600  # Up to here, the fixed cost of `each_with` is more than it saves.
 _OPEN, _COMMA, _CLOSE = b"[,]"
 _PYTHON_STYLE = re.compile(rb'\["[^"]{1,253}", "')
 _VACANT = np.frombuffer(b"," * 8, np.uint64)[0]  # No key ends so, since it has only one comma.
@@ -57,26 +55,28 @@ class NameIndex:
 
     def array(self, rows: Array) -> bytes:
         """The opposite of `find`. Prioritize is called with the array that filter returned, so the last one is kept."""
-        if len(rows) > _FEW:
-            array = b"".join((b"[", self.joined(rows)[:-1], b"]"))
-        else:
-            array = orjson.dumps(self.names.take(rows).tolist())
+        array = b"".join((b"[", self.joined(rows, ",")[:-1], b"]"))
         self._written = array, rows
         return array
 
-    def joined(self, rows: Array, texts: Array | None = None, text_lengths: Array | int = 1) -> memoryview:
-        """For one row or more: each name in quotes, and after it a text or else one byte, a comma between two names.
+    def joined(self, rows: Array, text: str) -> memoryview:
+        """Each name in quotes, and the text after it."""
+        if len(rows) > _FEW:
+            encoded = text.encode()
+            return self.each_with(rows, np.frombuffer(encoded, f"V{len(encoded)}"), len(encoded))
+        names = f'"{text}"'.join(self.names.take(rows).tolist())
+        return memoryview(f'"{names}"{text}'.encode() if names else b"")
 
-        Texts have one width, and shorter ones start with `"`.
-        """
-        ends = (self._lengths.take(rows) + text_lengths).cumsum()
-        out = np.empty(_MARGIN + ends.item(-1), np.uint8)
+    def each_with(self, rows: Array, texts: Array, lengths: Array | int) -> memoryview:
+        """The same for one row or more, each with a text of its own. A text one byte short starts with `"`."""
+        ends = (self._lengths.take(rows) + lengths).cumsum()
+        margin = max(self._width, texts.itemsize)
+        out = np.empty(margin + ends.item(-1), np.uint8)
         # numpy assigns in order. So from the last key to the first, each overwrites the zeros of the one after it.
         keys = self._keys.take(rows[::-1], 0).view(self._window).ravel()
-        _ending_at(out, self._window, _MARGIN)[(ends - text_lengths)[::-1].copy()] = keys
-        if texts is not None:
-            _ending_at(out, texts.dtype, _MARGIN)[ends] = texts
-        return out.data[_MARGIN:]
+        _ending_at(out, self._window, margin)[(ends - lengths)[::-1].copy()] = keys
+        _ending_at(out, texts.dtype, margin)[ends] = texts
+        return out.data[margin:]
 
     def find(self, text: bytes, start: int, end: int) -> Array | None:
         """The rows of the array `text[start:end]`.
@@ -88,8 +88,8 @@ class NameIndex:
         if end - start > (self._width + 2) * len(self._rows) or text[start] != _OPEN or text[end - 1] != _CLOSE:
             return None
         if start < self._width or _PYTHON_STYLE.match(text, start):
-            text = bytes(_MARGIN) + text[start:end].replace(b'", "', b'","')
-            start, end = _MARGIN, len(text)
+            text = bytes(self._width) + text[start:end].replace(b'", "', b'","')
+            start, end = self._width, len(text)
         is_edge = np.frombuffer(text, np.uint8, end - start, start) == _COMMA
         is_edge[0] = is_edge[-1] = True
         edges = is_edge.nonzero()[0]

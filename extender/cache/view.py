@@ -169,9 +169,13 @@ class View:
         """Those names as a JSON array."""
         return self._table.index.array(self.rows.compress(chosen))
 
+    def names_joined(self, chosen: Array, text: str) -> memoryview:
+        """Those names in quotes, each with the text after it."""
+        return self._table.index.joined(self.rows.compress(chosen), text)
+
     def names_with(self, texts: Array, lengths: Array) -> memoryview:
-        """See `NameIndex.joined`."""
-        return self._table.index.joined(self.rows, texts, lengths)
+        """See `NameIndex.each_with`."""
+        return self._table.index.each_with(self.rows, texts, lengths)
 
     def name_hashes(self) -> Array:
         return self._table.index.hashes.take(self.rows)

@@ -245,7 +245,9 @@ def parse_pod(raw: bytes | Raw, keep: Projection | None = None) -> Pod:
     )
 
 
-@lru_cache(maxsize=256)  # Most pods are created, scheduled and started in one second, so one number serves for all three.
+@lru_cache(
+    maxsize=256
+)  # Most pods are created, scheduled and started in one second, so one number serves for all three.
 def _unix_time(time: datetime | None) -> float | None:
     return time.timestamp() if time else None
 

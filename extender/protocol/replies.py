@@ -1,8 +1,7 @@
 """The JSON of the replies. Those with thousands of names are joined by hand: a known name needs no escaping."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from itertools import compress
-from typing import cast
 
 import numpy as np
 import orjson
@@ -15,13 +14,15 @@ from extender.engine.scoring import MAX_SCORE
 from extender.protocol.calls import NodesCall
 from extender.protocol.offer import Offer
 from extender.rules.base import Filter
-from extender.support.caching import footprint, memoized
+from extender.support.caching import MIB, SizedCache, footprint, memoized
 
-Reply = bytes | list[bytes | memoryview]  # In pieces where it can be 100 MB.
+_Pieces = list[bytes | memoryview]
+Reply = bytes | _Pieces  # In pieces where it can be 100 MB.
 
 _Refused = tuple[Filter, str, Array]
 
 _FEW_REFUSALS = 100
+_KEPT_BYTES = 6 * MIB
 _FIRST_HOST, _NEXT_HOST = b'[{"Host":', b',{"Host":'
 _SCORES = [b',"Score":%d}%b' % (score, _NEXT_HOST) for score in range(MAX_SCORE + 1)]
 _SCORE_LENGTHS = np.array(list(map(len, _SCORES)))
@@ -41,11 +42,11 @@ def filtered(call: NodesCall, verdict: FilterResult, *, brief: bool = False) -> 
     refused = len(offer.view) - (len(verdict.ranking.rows) if verdict.ranking else passed)
     failures = _failures(call, () if brief and passed and refused > _FEW_REFUSALS else reasons(verdict.enforced))
     if call.nodes is None:
-        return b"".join((b'{"NodeNames":', offer.view.names_json(verdict.passing), b',"Nodes":null,', failures))
+        return b"".join((b'{"NodeNames":', offer.view.names_json(verdict.passing), b',"Nodes":null,', *failures))
     # The scheduler goes on with these copies, so they go back whole.
     passing = compress(call.nodes, offer.spread(verdict.passing, False).tobytes())
-    parts: list[bytes | memoryview] = [part for raw in passing for part in (b",", memoryview(raw))][1:]
-    return [b'{"NodeNames":null,"Nodes":{"metadata":{},"items":[', *parts, b"]},", failures]
+    parts: _Pieces = [part for raw in passing for part in (b",", memoryview(raw))][1:]
+    return [b'{"NodeNames":null,"Nodes":{"metadata":{},"items":[', *parts, b"]},", *failures]
 
 
 def _all_refused(call: NodesCall, refusals: list[_Refused]) -> bytes:
@@ -55,53 +56,52 @@ def _all_refused(call: NodesCall, refusals: list[_Refused]) -> bytes:
     for number, (_, _, nodes) in enumerate(refusals, 1):
         by_row[view.rows.compress(nodes)] = number
     key = by_row.tobytes(), *((rule.resolvable, reason) for rule, reason, _ in refusals)
-    if (reply := view.memo.recall(key)) is None:
-        reply = b'{"NodeNames":[],"Nodes":null,' + _failures(call, refusals)
-        view.memo.remember(key, reply, len(reply) + footprint(key))
-    return cast(bytes, reply)
+    # With a bound of their own, since a few dozen would push the rules' verdicts out of the memo.
+    kept: SizedCache[Hashable, bytes] | None = view.memo.recall(_all_refused)
+    if kept is None:
+        kept = SizedCache(_KEPT_BYTES)
+        view.memo.remember(_all_refused, kept, _KEPT_BYTES)
+    if (reply := kept.recall(key)) is None:
+        reply = b"".join((b'{"NodeNames":[],"Nodes":null,', *_failures(call, refusals)))
+        kept.remember(key, reply, len(reply) + footprint(key))
+    return reply
 
 
-def _failures(call: NodesCall, refusals: Iterable[_Refused]) -> bytes:
+def _failures(call: NodesCall, refusals: Iterable[_Refused]) -> _Pieces:
     """The rest of the reply. It can be half a megabyte, so its pieces are joined only once."""
-    offer = call.offer
-    failed: dict[bool, list[str]] = {True: [], False: []}  # By whether evictions could help.
+    offer, view = call.offer, call.offer.view
+    failed: dict[bool, _Pieces] = {True: [], False: []}  # By whether evictions could help.
     for rule, reason, nodes in refusals:
-        refused = offer.view.names(nodes)
-        if rule.has_excess and _awaits_victims(call, refused):
-            refused.remove(call.pod.nominated_node)
-            failed[True] += _members([call.pod.nominated_node], reason)
-        if refused:
-            failed[rule.resolvable] += _members(refused, reason)
+        value, nominated = _value(reason), _awaiting_victims(call, nodes) if rule.has_excess else None
+        if nominated is not None:
+            failed[True].append(view.names_joined(nominated, value))
+        if members := view.names_joined(nodes if nominated is None else nodes & ~nominated, value):
+            failed[rule.resolvable].append(members)
     if offer.unknown:
-        failed[False] += _members(_escaped(offer.unknown), offer.unknown_reason)
-    resolvable, unresolvable = failed[True][:-1], failed[False][:-1]
-    pieces = ['"FailedNodes":{', *resolvable, '},"FailedAndUnresolvableNodes":{', *unresolvable, '},"Error":""}']
-    return "".join(pieces).encode()
+        value = _value(offer.unknown_reason).encode()
+        failed[False].append(value.join(map(orjson.dumps, offer.unknown)) + value)
+    for pieces in filter(None, failed.values()):
+        pieces[-1] = pieces[-1][:-1]  # Without the last comma.
+    return [b'"FailedNodes":{', *failed[True], b'},"FailedAndUnresolvableNodes":{', *failed[False], b'},"Error":""}']
 
 
-def _awaits_victims(call: NodesCall, names: list[str]) -> bool:
-    """Whether the pod is nominated to one of these nodes, and pods are still ending there.
+def _awaiting_victims(call: NodesCall, nodes: Array) -> Array | None:
+    """Of these nodes, the one to which the pod is nominated, if pods are still ending there.
 
     The scheduler lets a preemptor wait for its victims, unless it is told that evictions cannot help on that node. Then
     it would clear the nomination while a victim added for a limit is still ending, and other pods could take the room.
     """
-    node = call.pod.nominated_node
-    return bool(node) and node in names and call.offer.view.cluster.has_terminating(node)
-
-
-def _members(names: list[str], reason: str) -> tuple[str, ...]:
-    """In pieces, of which the last is a comma."""
-    value = _value(reason)
-    return '"', f'{value},"'.join(names), value, ","
+    name, view = call.pod.nominated_node, call.offer.view
+    if not (name and view.cluster.has_terminating(name)):
+        return None
+    nominated: Array = nodes & (view.rows == view.cluster.rows[name])
+    return nominated if nominated.any() else None
 
 
 @memoized(lambda reason: 2 * len(reason) + 100)
 def _value(reason: str) -> str:
-    return f'":{orjson.dumps(reason).decode()}'
-
-
-def _escaped(names: Iterable[str]) -> list[str]:
-    return [orjson.dumps(name)[1:-1].decode() for name in names]
+    """What follows a node's name."""
+    return f":{orjson.dumps(reason).decode()},"
 
 
 def prioritized(offer: Offer, scores: Array) -> bytes:

@@ -12,7 +12,7 @@ from extender.support.clock import Clock, wait_until
 _WAIT = 0.05
 _WAIT_BEFORE_SHORTLIST = 0.2
 _RACE_LASTS = 0.25
-_PAUSE = 60
+_PAUSE = 60  # After a wait in vain. Pods that never reach bind could otherwise hold up every second call.
 
 
 class BindRace:

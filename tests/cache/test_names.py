@@ -82,3 +82,11 @@ def test_no_bytes_name_the_row_of_a_node_that_is_gone():
 def test_a_name_with_a_comma_is_left_to_the_json_decoder():
     world = World({}, *map(node, ["a", "b", "a,b"]))
     assert [find(world, text) for text in ('["a,b"]', '["a","b"]')] == [None, ["a", "b"]]
+
+
+@pytest.mark.parametrize("count", [0, 3, 700])
+def test_each_name_gets_its_reason_however_many_there_are(count):
+    names, text = [f"n{number}" * (1 + number % 9) for number in range(count)], f':"{"é" * 400}",'
+    world = World({}, *map(node, names))
+    joined = world.cluster.nodes.index.joined(world.offer(names[::-1]).view.rows, text)
+    assert bytes(joined).decode() == "".join(f'"{name}"{text}' for name in names[::-1])

@@ -154,6 +154,21 @@ def test_a_kind_is_judged_twice_however_many_pods_it_has(monkeypatch):
     assert world.extender.stats.of(rule).refused == {"Enforce": 15}
 
 
+def test_the_replies_kept_for_refused_pods_leave_room_for_the_verdicts(monkeypatch):
+    monkeypatch.setattr("extender.engine.kinds._SECONDS", 60)
+    names = [f"{number:0250}" for number in range(1000)]
+    world = World({"filters": [{"type": "NodeSelector", "names": ["none"]}]}, *map(node, names))
+    (rule,), asked = world.extender.policy.filters, []
+    monkeypatch.setattr(type(rule), "applies", lambda _, pod, namespace: not asked.append(pod.name))
+    for _ in range(3):
+        asked.clear()
+        for number in range(50):  # Their replies take 16 MB.
+            waiting = pod(f"p{number}", namespace=f"team-{number}")
+            call = calls.read_nodes_call(orjson.dumps({"Pod": waiting, "NodeNames": names[number:]}), world.cluster)
+            replies.filtered(call, world.extender.filter(call.pod, call.offer))
+    assert asked == []
+
+
 @pytest.mark.parametrize("strategy", ["LeastAllocated", "MostAllocated", "BestFit"])
 def test_scores_and_room_follow_the_nodes_as_in_a_new_process(strategy):
     resources = {"cpu": 1, "memory": 2, "example.com/gpu": 3}
