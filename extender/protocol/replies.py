@@ -78,8 +78,8 @@ def _failures(call: NodesCall, refusals: Iterable[_Refused]) -> _Pieces:
         if members := view.names_joined(nodes if nominated is None else nodes & ~nominated, value):
             failed[rule.resolvable].append(members)
     if offer.unknown:
-        value = _value(offer.unknown_reason).encode()
-        failed[False].append(value.join(map(orjson.dumps, offer.unknown)) + value)
+        unknown = _value(offer.unknown_reason).encode()
+        failed[False].append(unknown.join(map(orjson.dumps, offer.unknown)) + unknown)
     for pieces in filter(None, failed.values()):
         pieces[-1] = pieces[-1][:-1]  # Without the last comma.
     return [b'"FailedNodes":{', *failed[True], b'},"FailedAndUnresolvableNodes":{', *failed[False], b'},"Error":""}']
