@@ -23,6 +23,8 @@ rules:
   # - {apiGroups: [scheduling.x-k8s.io, scheduling.volcano.sh], resources: [podgroups], verbs: [list, watch]}
   # Only for removeTaint:
   # - {apiGroups: [""], resources: [nodes], verbs: [patch]}
+  # Only for --follow-lease=kube-system/kube-scheduler:
+  # - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [kube-scheduler], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -17,7 +17,7 @@ spec:
     seccompProfile: {type: RuntimeDefault}
   containers:
     - name: extender
-      image: scheduler-extender:0.1.0  # the one that you built and pushed
+      image: scheduler-extender:0.2.0  # the one that you built and pushed
       args:
         - serve
         - --kubeconfig=/etc/scheduler-extender/kubeconfig
