@@ -141,18 +141,18 @@ class _Routes:
 
     async def filter(self, body: bytes, request: web.Request) -> Reply:
         races = self._extender.policy.shortlists and self._source.api
-        if races:
-            await self._race.wait_before_shortlist()
         call = self._nodes_call(body)
-        if self._source.api and await self._siblings.wait_for_bind_call(call.pod):
+        if races and await self._race.wait_before_shortlist(call.offer.view.rows):
             call = self._nodes_call(body)  # Rows may have changed meanwhile.
+        if self._source.api and await self._siblings.wait_for_bind_call(call.pod):
+            call = self._nodes_call(body)
         if self._extender.policy.gangs and await self._service.gang_planner.await_plan(call.pod):
             call = self._nodes_call(body)
         result = self._extender.filter(call.pod, call.offer)
         if self._source.api:
             self._siblings.filtered(call.pod, result)
-        if races and result.passing.any():
-            self._race.scored(call.pod)
+        if races and len(passing := call.offer.view.rows.compress(result.passing)):
+            self._race.scored(call.pod, passing)
         # After an error the scheduler does not mark the pod Unschedulable, so autoscalers leave it to its stand-in.
         if (parked := self._extender.scale_ups.parked(call.pod)) and not result.passing.any():
             return replies.error(parked)
@@ -162,11 +162,11 @@ class _Routes:
     async def prioritize(self, body: bytes, request: web.Request) -> bytes:
         call = self._nodes_call(body)
         scores = self._extender.prioritize(call.pod, call.offer)
-        if self._extender.policy.packs and self._source.api and self._race.could_break_tie(call.pod, scores):
-            await self._race.wait()
+        races = self._extender.policy.packs and self._source.api
+        if races and await self._race.wait_if_tied(call.pod, call.offer.view.rows, scores):
             call = self._nodes_call(body)  # Rows may have changed meanwhile.
             scores = self._extender.prioritize(call.pod, call.offer)
-        self._race.scored(call.pod)
+        self._race.scored(call.pod, call.offer.view.rows)
         return replies.prioritized(call.offer, scores)
 
     async def preempt(self, body: bytes, request: web.Request) -> bytes:

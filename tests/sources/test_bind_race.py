@@ -55,3 +55,13 @@ async def test_a_shortlist_follows_a_bind_that_the_next_pod_has_overtaken(api, s
     extender.cluster.clock.skip(1)
     await eventually(third.done)
     assert await asyncio.wait_for(extender.fits(PODS[1], "ab"), 20) == ["b"]
+
+
+@pytest.mark.parametrize("shortlist", [{}, {"shortlist": "Best"}])
+async def test_a_call_about_other_nodes_waits_for_no_bind(api, start, shortlist):
+    api.put(*map(node, "abcd"), *PODS)
+    policy = {"scores": [{"type": "Resources", "strategy": "MostAllocated"}]} | shortlist
+    extender = await start(policy, clock=Clock(stopped=True))  # So a wait would never end.
+    for each, sample in zip(PODS, (["a", "b"], ["c", "d"]), strict=False):
+        assert await asyncio.wait_for(extender.fits(each, sample), 20) == sample
+        assert await asyncio.wait_for(extender.call("prioritize", {"Pod": each, "NodeNames": sample}), 20)
