@@ -1,7 +1,6 @@
 """The one door to the engine, for the server, the controllers and every tool."""
 
 from collections.abc import Iterator, Mapping
-from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -13,14 +12,15 @@ from extender.cache.view import View
 from extender.engine.explain import explain
 from extender.engine.filtering import NOT_YET_KNOWN, FilterResult
 from extender.engine.narrowing import narrow
-from extender.engine.preemption.decision import Circumstances, Deferral, Preemption, Proposal
+from extender.engine.preemption.decision import Circumstances, Preemption, Proposal
 from extender.engine.scoring import Scores
 from extender.engine.stats import UNRECORDED, Stats
 from extender.kube.fields import Projection
 from extender.kube.pod import Pod
 from extender.policy.schema import Policy
 from extender.protocol.offer import Offer
-from extender.scheduling import decision_log, volumes
+from extender.scheduling import decision_log, preempting, volumes
+from extender.scheduling.autoscaling.asking import ask_for_node, may_get_a_node
 from extender.scheduling.autoscaling.explain import add_autoscaling
 from extender.scheduling.autoscaling.scale_ups import ScaleUps
 from extender.scheduling.cache_lag import SuspectedLag
@@ -63,7 +63,7 @@ class Extender:
         self.decisions = Decisions()
         self.gangs = GangRegistry(self)
         self._steering = Steering(self)
-        self._lag = SuspectedLag(cluster)
+        self.lag = SuspectedLag(cluster)
         cluster.pod_observers.append(self._pod_changed)
         cluster.pod_fields = Projection(cluster.pod_fields.paths | policy.bound_pod_fields.paths)
         cluster.optional.want(cluster.optional.wanted | policy.optional_kinds)
@@ -113,7 +113,7 @@ class Extender:
         circumstances = Circumstances(
             self.evictions.charges(pod),
             self.nominations.known_to_scheduler(pod),
-            self._deferral(pod, proposals),
+            preempting.deferral(self, pod, proposals),
             self.evictions.going() if self.policy.gangs else (),
         )
         view = self.view_for(pod, View.of(self.cluster, []))
@@ -135,7 +135,7 @@ class Extender:
         with Limit(self.slow_pods.full_limit_for(pod)):  # Asking why must not count against the pod.
             view = self.view_for(pod)
             explanation = explain(self.policy, pod, view, self.nominations.void(pod), self.scheduler_names)
-            if self._may_get_a_node(pod):
+            if may_get_a_node(self, pod):
                 add_autoscaling(explanation, self.policy, pod, view, self.schedulable(pod, view), self.scale_ups)
         if gang := gang or finished(outlook.outlook(self, pod)):
             outlook.add_to(explanation, self, pod, gang)
@@ -165,11 +165,10 @@ class Extender:
             entry.offered, entry.out_of_time = row_set(view.rows), result.out_of_time
             decision_log.log_refusal(entry, pod, offer, blockers)
         if not has_node:
-            self._lag.refused(pod, view, result)
-            if self.cluster.freshness.live and self._may_get_a_node(pod):
-                self._ask_for_node(pod, view, result)
+            self.lag.refused(pod, view, result)
+            ask_for_node(self, pod, view, result)
             return result
-        self._lag.forget(pod.uid)
+        self.lag.forget(pod.uid)
         self.nominations.steer(pod, view, result)
         narrow(self.policy, pod, view, result, self.stats, self.reservations.held_node(pod.uid))
         volumes.hold_or_release(self.reservations, self.policy, pod, view, result)
@@ -196,9 +195,9 @@ class Extender:
             proposals = self._steering.yield_in_preempt(pod, proposals)
         result = self.preemption(pod, proposals, self.stats)
         if result.chosen:
-            self._note_choice(pod, result)
+            preempting.note_choice(self, pod, result)
         else:
-            self._note_veto(pod, proposals, result)
+            preempting.note_veto(self, pod, proposals, result)
         self.stats.candidates.update(candidate.outcome for candidate in result.candidates)
         return result
 
@@ -229,7 +228,7 @@ class Extender:
 
     def expire(self) -> None:
         """Drop what the watch has settled, or has had the time to."""
-        for state in (self.reservations, self.evictions, self.nominations, self.unschedulable, self._lag):
+        for state in (self.reservations, self.evictions, self.nominations, self.unschedulable, self.lag):
             state.expire()
 
     def not_evicted(self, eviction: PendingEviction) -> None:
@@ -240,7 +239,7 @@ class Extender:
     def awaits_watch(self) -> bool:
         """Whether something is waiting to learn that the pod watch has passed some time."""
         as_of, now = self.cluster.freshness.pods_as_of, self.cluster.clock()
-        deadlines = chain(self.reservations.deadlines(), self.nominations.deadlines(), self._lag.deadlines())
+        deadlines = chain(self.reservations.deadlines(), self.nominations.deadlines(), self.lag.deadlines())
         return any(as_of <= deadline <= now for deadline in (self.cluster.freshness.taken_over, *deadlines))
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
@@ -254,10 +253,10 @@ class Extender:
         elif (old or self._was_called or self.cluster.assumed) and (pod := new or old):
             self.filtered.forget(pod.uid)
             self.reservations.release(pod.uid)
-            for state in (self.nominations, self.evictions, self.unschedulable, self.decisions, self._lag):
+            for state in (self.nominations, self.evictions, self.unschedulable, self.decisions, self.lag):
                 state.forget(pod.uid)
             if not new:
-                self._lag.gone(pod)
+                self.lag.gone(pod)
         if self.policy.gangs:
             self.gangs.pod_changed(old, new)
 
@@ -276,63 +275,3 @@ class Extender:
         leaving |= {each.pod.uid for each in self.reservations.unsettled() if each.node == node}
         gone = [each for each in self.cluster.pods_on(node).values() if each.terminating or each.uid in leaving]
         return bool(self.feasible_as_offered(pod, view.assuming(removed=gone)).passing[0])
-
-    def _passing_with(self, pod: Pod, nodes: View, added: list[Pod]) -> Array:
-        return self.feasible_as_offered(pod, self.view_for(pod, nodes).assuming(added=added)).passing
-
-    def _may_get_a_node(self, pod: Pod) -> bool:
-        """A gang is placed whole: one member's stand-in would ask for too little, and parking one would stall all."""
-        return self.policy.autoscaling is not None and not (pod.scheduling_group or self.is_gang_member(pod))
-
-    def _ask_for_node(self, pod: Pod, view: View, result: FilterResult) -> None:
-        woken_for = self.unschedulable.by_uid[pod.uid].nominations or ()
-        if pod.nominated_node and pod.nominated_node not in woken_for:
-            self.scale_ups.forget(pod.uid)  # It has preempted.
-        elif len(view) != 1 or view.names() != [pod.nominated_node]:  # That node is tried alone, and then the others.
-            self.scale_ups.refused(self.policy, pod, view, result, self.view_for(pod))
-
-    def _deferral(self, pod: Pod, proposals: Mapping[str, Proposal]) -> Deferral | None:
-        if not self.cluster.freshness.sound:
-            return Deferral("were held back, as the extender's cache is behind the cluster")
-        if (entry := self.unschedulable.by_uid.get(pod.uid)) and entry.out_of_time:
-            return Deferral("were held back, as other nodes could not be checked within the time limit")
-        cleared = self.evictions.node(pod)
-        if deferral := self.evictions.deferral(pod, proposals, could_have_node=self.could_have(pod, cleared)):
-            return deferral
-        in_doubt = [each.node for each in self.reservations.unsettled()]
-        if cleared in in_doubt:
-            return Deferral("were held back, as a bind to the node of the pod's earlier victims may yet fail")
-        proposed = [node for node, each in proposals.items() if each.victims]
-        if self._lag.suspects(pod, proposed, in_doubt):
-            return Deferral("were held back, as the scheduler sees room on another node")
-        if self._lag.scheduler_misses_room(proposed, partial(self._passing_with, pod)):
-            return Deferral("were held back, as a pod has just ended and left room")
-        return None
-
-    def _note_choice(self, pod: Pod, result: Preemption) -> None:
-        self.unschedulable.forget(pod.uid)
-        self.scale_ups.forget(pod.uid)
-        self._lag.forget(pod.uid)
-        if self.cluster.freshness.live:
-            # Of several nodes, only the watch tells which one the scheduler took. That is too late for a limit or a
-            # strict budget, which the next pod's call may need, and an old nomination would pass for the choice.
-            uses_budget = result.appraiser.strict and any(map(result.charges, result.chosen))
-            if (
-                self.policy.limits
-                or self.policy.gangs
-                or uses_budget
-                or pod.nominated_node
-                or pod.uid in self.cluster.nominated
-            ):
-                result.break_tie()
-            self.reservations.release_hold(pod.uid)
-            self.evictions.expect(pod, result)
-            if len(result.chosen) == 1:
-                self.nominations.keep(pod, result.chosen[0].node)
-        decision_log.log_choice(pod, result)
-
-    def _note_veto(self, pod: Pod, proposals: Mapping[str, Proposal], result: Preemption) -> None:
-        entry = self.unschedulable.vetoed(pod, proposals, result, self.evictions.node(pod))
-        if result.with_outcome("deferred"):
-            self._lag.deferred(pod)
-        decision_log.log_veto(entry, result)
