@@ -8,6 +8,7 @@ import pytest
 
 from extender.engine.gangs import search
 from extender.scheduling.gangs.planning import Planning
+from extender.support.cpu_limit import OutOfTime
 from tests.builders import budget, node, pod
 from tests.gangs.jobs import GPU, IN_ONE_RACK, RACK, ZONE, filler, job, member, rack, racks_of, repelling
 from tests.gangs.stage import Stage
@@ -113,6 +114,24 @@ def test_the_cluster_may_change_in_a_pause(monkeypatch, change):
         list(planning)
         assert not stage.held()
     assert steps > 4
+
+
+@pytest.mark.parametrize(
+    ("error", "expected"), [(OutOfTime(), "take too long to judge"), (TypeError(), "could not be planned")]
+)
+def test_a_plan_whose_last_check_breaks_off_holds_nothing(monkeypatch, error, expected):
+    def break_off(*_):
+        assert len(stage.held()) == 4
+        raise error
+
+    monkeypatch.setattr(search, "_SLICE", -1)  # After a pause, a plan is reserved and then checked again.
+    monkeypatch.setattr(Planning, "_passes", break_off)
+    stage = Stage({}, *rack("a", 4), *(pods := job("g", 4)))
+    assert not stage.plan()
+    assert expected in stage.reason(pods[0])
+    monkeypatch.undo()
+    assert not stage.plan()
+    assert len(stage.plan(after=5)) == 4
 
 
 def test_the_fewest_and_then_the_cheapest_victims():
