@@ -152,3 +152,27 @@ def test_a_useless_node_is_not_bought_again_for_each_pod_that_then_gets_an_old_o
     world.bind(first, "a")
     world.ask(pod("second"))
     assert list(map(terms, world.round())) == [[[LISTED]]]
+
+
+def test_a_pod_that_comes_at_the_end_of_an_abandoned_attempt_gets_a_whole_one():
+    world = Scaling(RULES, node("a"), patience="1m", attempts=1)
+    world.ask(first := pod("first"))
+    world.round()
+    world.remove(first)
+    assert not world.round(after=55)
+    world.ask(pod("second"))
+    assert world.round(after=1)
+    assert world.round(after=55)
+    assert not world.round(after=10)
+
+
+def test_but_not_if_that_attempt_has_brought_a_useless_node():
+    world = Scaling(RULES, node("a"), patience="1m", attempts=1)
+    world.ask(first := pod("first"))
+    world.round()
+    world.put(node("useless"))
+    world.remove(first)
+    assert not world.round(after=55)
+    world.ask(pod("second"))
+    assert list(map(terms, world.round(after=1))) == [[[LISTED]]]
+    assert not world.round(after=10)

@@ -124,6 +124,9 @@ class ScaleUps:
         waiter = self.waiters.get(pod.uid)
         if not waiter or waiter.group is not group:
             self.forget(pod.uid)
+            if group.state is State.WAITING and not group.waiters and not group.new_nodes(self._cluster):
+                # Its earlier pods left before any node came. The rest of their attempt may be too short to bring one.
+                group.deadline = math.inf
             waiter = self.waiters[pod.uid] = group.waiters[pod.uid] = Waiter(pod, group, self._cluster.clock())
         waiter.pod, waiter.woken, waiter.preempts = pod, False, could_preempt(policy, pod, everything)
         waiter.gave_up = str(pod.annotations.get(GAVE_UP, "")) if GAVE_UP.encode() in pod.raw else ""
