@@ -152,7 +152,9 @@ class RandomConstraints(Dice):
             on = make.nodes_with(HOST, self._pick(*self.names)) if self._chance(0.9) else make.nodes_with(RACK, "2")
             self._add(self._free_volume(f"free-{i}", self._pick(*["static"] * 5, "zonal", "tracked"), on=on))
         for _ in range(6):
-            self._add(make.attachment(name := self._bound_claim(), self._pick(*self.names)))
+            attachment = make.attachment(name := self._bound_claim(), self._pick(*self.names))
+            if self._recent:  # kube-scheduler 1.29 does not count them towards a node's limit.
+                self._add(attachment)
             self._bound.append(name)
 
     def _free_volume(self, name, storage_class, **fields):

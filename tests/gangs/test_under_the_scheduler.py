@@ -5,6 +5,7 @@ import json
 import pytest
 
 from extender.protocol.scheduler_config import scheduler_config
+from extender.sandbox.binaries import KUBERNETES
 from tests.builders import budget, pod
 from tests.gangs.jobs import GPU, IN_ONE_RACK, RACK, ZONE, filler, job, member, name_of, rack, racks_of, repelling
 from tests.harness.waiting import wait_until
@@ -194,6 +195,7 @@ def test_a_crash_at_the_barrier_binds_nobody_and_leaves_no_room_held(cluster):
     assert not any(nodes_of(cluster, "job"))
 
 
+@pytest.mark.parametrize("kubernetes_version", [KUBERNETES])  # ValidatingAdmissionPolicy is v1 only from 1.30.
 def test_a_failed_binding_is_tried_again_in_the_room_kept_for_it(cluster):
     cluster.create(*rack("a", 3))
     rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods/binding"]}
