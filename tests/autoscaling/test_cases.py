@@ -115,7 +115,9 @@ def test_a_lightly_used_pool_node_is_kept_only_while_it_is_held(cluster, stage):
 
 
 def test_a_rule_that_no_node_passes_buys_one_node_for_an_attempt(cluster, stage):
-    cluster.create(machine("first"), pod("picky", cpu=1))
+    # Once it is unparked, Cluster Autoscaler counts the pod on either node, and keeps a node for a pod it may not move.
+    movable = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "true"}
+    cluster.create(machine("first"), pod("picky", cpu=1, annotations=movable))
     stage.start([NO_NODE_PASSES], {"attempts": 1, "patience": f"{5 * stage.autoscaler.max_backoff}s"}, scale_down=True)
     wait_until(
         lambda: stage.extender.metric("extender_pods_waiting_for_node", state="given_up"),
