@@ -67,6 +67,11 @@ class Extender(Server):
     def wait_for_pods(self, count):
         self.process.wait_until(lambda: self.metric("extender_cache_objects", '"Pod"') == count)
 
+    def wait_for_binds(self, count):
+        """Until it has answered that many bind calls with success."""
+        answered = "extender_request_duration_seconds_count", 'result="success",verb="bind"'
+        self.process.wait_until(lambda: self.metric(*answered) >= count)
+
     def check_no_errors(self):
         """A rule that breaks still gives a reply of the right shape."""
         failed = self.metric("extender_request_duration_seconds_count", '"error"')

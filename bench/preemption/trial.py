@@ -61,6 +61,10 @@ class Trial:
                 del config["extenders"]
             stack.enter_context(self._plane.start_scheduler(config))
             unplaced = [task.name for task in self._scenario.preemptors if not self._send(task)]
+            if policy:
+                # The watch can show the last pod bound before its bind call is answered. If the scheduler were stopped
+                # then, the extender would count the reply that it cannot send as an error.
+                extender.wait_for_binds(len(self._scenario.preemptors) - len(unplaced))
         # What counts is the API server's word, whoever chose the victims and whether or not they were needed.
         pods = [pod["metadata"] for pod in self._api.items("Pod")]
         alive = {meta["name"] for meta in pods if "deletionTimestamp" not in meta}
