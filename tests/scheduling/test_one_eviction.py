@@ -91,6 +91,33 @@ def test_a_preemptor_whose_nomination_was_cleared_is_given_its_own_place_and_no_
     assert emptied.fits(urgent(), ["b"]) == {"b"}
 
 
+@pytest.mark.parametrize("filters", [ONE_PER_ZONE, []], ids=["held", "not held"])
+@pytest.mark.parametrize("evicted", [False, True])
+def test_a_pod_is_not_sent_back_for_ever_to_a_node_where_its_volume_cannot_be_made(filters, evicted):
+    """From Kubernetes 1.35, the scheduler nominates any pod to its node while it waits for a volume."""
+    waiting = urgent(labels=WEB, volumes=[{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}])
+    scene = World({"filters": filters}, *(node(name, labels={"zone": name}) for name in "ab"), waiting, live=True)
+    if evicted:
+        scene.put(victim := pod("victim", node="a", cpu=4))
+        assert evicts(scene, waiting, victim)
+        scene.remove(victim)
+    passed = [scene.fits(waiting, ["a"])]
+    for _ in range(40 if evicted else 3):
+        scene.put(shown(waiting, "a"))
+        scene.put(shown(waiting, "", "SchedulerError"))
+        scene.catch_up(after=10)
+        passed.append(scene.fits(waiting))
+    assert "b" in set().union(*passed)
+    assert not evicted or passed[1] == {"a"}
+
+
+def test_nor_to_one_where_its_device_cannot_be_prepared():
+    waiting = pod("waiting", resourceClaims=[{"name": "gpu", "resourceClaimName": "gpu"}])
+    scene = World({}, node("a"), node("b"), shown(waiting, "a"), live=True)
+    scene.put(shown(waiting, "", "SchedulerError"))
+    assert scene.fits(waiting) == {"a", "b"}
+
+
 @pytest.mark.parametrize("lands", [True, False])
 def test_a_place_is_lost_to_a_higher_pod_only_once_its_bind_has_succeeded(emptied, lands):
     reservations = emptied.extender.reservations
