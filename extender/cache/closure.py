@@ -1,5 +1,6 @@
 """Nodes that are kept for a waiting gang."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 GangKey = tuple[str, str]  # Namespace and name.
@@ -12,3 +13,4 @@ class Closure(NamedTuple):
     priority: int
     nodes: frozenset[str]
     until: float
+    kept_node: Callable[[str], str]  # By UID: a preemptor's place, which its status may no longer show.

@@ -11,7 +11,7 @@ from extender.support.pacing import at_once
 from tests.builders import node, pod, uid
 from tests.controllers.patches import Patches
 from tests.engines import World
-from tests.gangs.jobs import filler, job, rack
+from tests.gangs.jobs import filler, job, rack, single
 from tests.gangs.stage import Stage
 from tests.preemption.asking import evicts, urgent, world
 
@@ -207,3 +207,17 @@ class TestBesideAGang:
         stage.plan(after=2)
         assert not stage.fits(pod("other", priority=100))
         assert bool(stage.fits(waiting)) == kept
+
+    def test_nor_to_one_whose_nomination_has_since_been_cleared(self):
+        preemptor, victim = single("preemptor", priority=100), filler("a0", name="victim")
+        objects = [*rack("a", 1, gpus=3), filler("a0", gpus=2), *job("g", 1, gpus=2, priority=100)]
+        stage = Stage({"holdAfter": "1s"}, *objects, victim, preemptor)
+        assert stage.preempt(preemptor, a0=["victim"])
+        stage.put(shown(preemptor, "a0"))
+        stage.remove(victim)
+        stage.plan(after=3)
+        assert stage.cluster.closure.nodes == {"a0"}
+        stage.put(*rack("b", 1), filler("b0", name="elsewhere"), shown(preemptor, "", "SchedulerError"))
+        stage.catch_up(after=2)
+        assert stage.fits(preemptor) == {"a0"}
+        assert stage.reserve(preemptor, "a0") is None

@@ -41,7 +41,8 @@ class GangFilter(Filter):
         if closure and pod.priority <= closure.priority and not let_in:
             closed, reason = view.having(table.name, closure.nodes), self.reason("node(s) were kept for a waiting gang")
             # A preemptor of the gang's own priority keeps the room that it has made, or it would evict again.
-            if pod.priority == closure.priority and (place := pod.node_name or pod.nominated_node):
+            place = pod.node_name or closure.kept_node(pod.uid) or pod.nominated_node
+            if pod.priority == closure.priority and place:
                 closed = closed & ~view.having(table.name, [place])
             if not column:
                 return refuse_where(closed, reason)

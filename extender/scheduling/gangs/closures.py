@@ -26,7 +26,8 @@ class Closures:
     def close(self, gang: Gang, priority: int, domain: Domain, seconds: float) -> None:
         self.reopen()
         self._gang = gang
-        self._cluster.closure = Closure(gang.key, priority, frozenset(domain.nodes), self._cluster.clock() + seconds)
+        until, kept_node = self._cluster.clock() + seconds, self._extender.nominations.kept_node
+        self._cluster.closure = Closure(gang.key, priority, frozenset(domain.nodes), until, kept_node)
         log.info(
             "closing nodes for a gang", extra={"gang": str(gang), "domain": domain.name, "nodes": len(domain.nodes)}
         )
