@@ -222,7 +222,7 @@ class Extender:
             return refusal.for_event(result.reason(0))
         self.decisions.reserved(pod, result)
         self.reservations.begin_binding(pod, node)
-        if (pod.nominated_node or self.evictions.node(pod)) and not self.gangs.of(pod.uid):
+        if (pod.nominated_node or self.evictions.node(pod)) and not self.gangs.needs_plan(pod.uid):
             self.nominations.keep(pod, node)  # For its next try, if the bind fails. Its old place is free from now on.
         self.unschedulable.forget(pod.uid)
         return None
@@ -250,7 +250,7 @@ class Extender:
         if new and not new.node_name:
             self.evictions.nominated(new)
             # A gang's plan keeps its members' places.
-            self.nominations.shown(None if self.gangs.of(new.uid) else old, new, self.evictions.node(new))
+            self.nominations.shown(None if self.gangs.needs_plan(new.uid) else old, new, self.evictions.node(new))
             self.unschedulable.updated(new)
         # The first list shows every bound pod. Only a call can have left state for a pod that the cache did not have.
         elif (old or self._was_called or self.cluster.assumed) and (pod := new or old):

@@ -11,7 +11,7 @@ from extender.support.pacing import at_once
 from tests.builders import node, pod, uid
 from tests.controllers.patches import Patches
 from tests.engines import World
-from tests.gangs.jobs import filler, job, rack, single
+from tests.gangs.jobs import filler, job, member, rack, single
 from tests.gangs.stage import Stage
 from tests.preemption.asking import evicts, urgent, world
 
@@ -221,3 +221,22 @@ class TestBesideAGang:
         stage.catch_up(after=2)
         assert stage.fits(preemptor) == {"a0"}
         assert stage.reserve(preemptor, "a0") is None
+
+
+@pytest.mark.parametrize("failure", ["call", "bind"])
+@pytest.mark.parametrize("mode", ["Audit", "Enforce"], ids=["in Audit", "beyond its gang's size"])
+def test_a_member_that_is_placed_as_an_ordinary_pod_keeps_its_place_like_one(mode, failure):
+    preemptor, victim = member("g", 1, 1, priority=100), filler("a0")
+    started = member("g", 0, 1, priority=100, node="b0")
+    stage = Stage({"mode": mode, "preempt": True}, *rack("a", 1), *rack("b", 1), started, victim, preemptor)
+    stage.plan()
+    assert stage.preempt(preemptor, a0=["on-a0"])
+    stage.put(shown(preemptor, "a0"))
+    stage.remove(victim)
+    if failure == "bind":
+        stage.put(*rack("c", 1))
+        assert stage.reserve(preemptor, "c0") is None
+        stage.put(filler("a0", name="lower"))
+        stage.extender.reservations.rejected(stage.extender.reservations[uid("g-1")])
+    stage.put(shown(preemptor, "", "SchedulerError"))
+    assert not stage.fits(single("equal", priority=100))

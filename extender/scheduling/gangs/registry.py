@@ -42,8 +42,10 @@ class GangRegistry:
         assert self._extender.policy.gangs
         return self._extender.policy.gangs
 
-    def of(self, uid: str) -> Gang | None:
-        return self._by_member.get(uid)
+    def needs_plan(self, uid: str) -> bool:
+        """Whether the pod is placed by a plan. In Audit, or once its gang is whole, a member is an ordinary pod."""
+        gang = self._by_member.get(uid)
+        return bool(gang and gang.state is not State.WHOLE and not self.settings.audit)
 
     def planned_domain(self, pod: Pod) -> str | None:
         """None unless the pod is in a plan. Empty if it is in no one domain."""
