@@ -46,7 +46,7 @@ def repeat_evictions(record, steps):
                 yield Violation(text, {first.node, victim.name, *rivals}, *times)
     for member, between in further_plans(record, steps):
         if not lost_its_plan(member, between):
-            first, victim = between[0].evicted, between[-1].evicted
+            first, victim = between[0].change.object, between[-1].evicted
             text = f"{member.gang} evicted {victim.name} on {victim.node}, after a plan that evicted {first.name}"
             names = {first.node, victim.node, *(each.name for each in gangs_in(between[-1].after)[member.gang])}
             yield Violation(text, names, between[0].change.time - 1, between[-1].change.time + 1)

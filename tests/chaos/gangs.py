@@ -45,21 +45,35 @@ def zones_with_room(members, state, *, by_preemption):
 
 
 def further_plans(record, steps):
-    """Yields a member that evicts for a gang's further plan, with the steps from the last plan's first eviction on.
+    """Yields a member that evicts for a gang's further plan, with the steps from the last plan's first victim on.
 
-    The record does not show plans. But one plan keeps to one zone, and has no more victims than its gang has CPUs.
+    The record does not show plans. But one plan keeps to one zone, and has no more victims than its gang has CPUs,
+    beside those that make room for other pods which are nominated to its nodes and have yet to evict there.
     """
-    pods, plans = {change.object.name: change.object for change in record.changes}, {}
+    pods, plans, marked = {change.object.name: change.object for change in record.changes}, {}, {}
+    unmade = defaultdict(dict)  # By node and nominated pod: the CPUs for which nobody has been evicted.
     for index, step in enumerate(steps):
+        if getattr(step.change.object, "preempted", False):
+            marked.setdefault(step.change.object.name, index)
+        if pod := step.nominated:
+            unmade[pod.nominated].setdefault(pod.name, pod.cpu)
         victim = step.evicted
-        member = victim and victim.node in step.before.nodes and pods.get(record.preemptors.get(victim.name))
-        if member and member.gang:
+        preemptor = victim and victim.node in step.before.nodes and pods.get(record.preemptors.get(victim.name))
+        if not preemptor:
+            continue
+        lacking = unmade[victim.node]
+        lacking[preemptor.name] = lacking.get(preemptor.name, preemptor.cpu) - victim.cpu
+        if gang := preemptor.gang:
             zone = step.before.nodes[victim.node].labels[ZONE]
-            start, planned_zone, victims = plans.get(member.gang, (index, zone, 0))
-            if zone != planned_zone or victims >= member.cpu * member.gang_size:
-                yield member, steps[start : index + 1]
-                start, victims = index, 0
-            plans[member.gang] = start, zone, victims + 1
+            start, planned_zone, victims = plans.get(gang, (marked[victim.name], zone, 0))
+            is_extra = victims >= preemptor.cpu * preemptor.gang_size
+            waiting = [each.name for each in step.before.pods.values() if not each.node and each.gang != gang]
+            if zone == planned_zone and is_extra and (other := next((n for n in waiting if lacking.get(n, 0) > 0), "")):
+                lacking[other] -= victim.cpu
+            elif zone != planned_zone or is_extra:
+                yield preemptor, steps[start : index + 1]
+                start, victims = marked[victim.name], 0
+            plans[gang] = start, zone, victims + 1
 
 
 def lost_its_plan(member, steps):

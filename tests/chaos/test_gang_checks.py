@@ -65,3 +65,29 @@ def test_a_gang_may_evict_for_a_further_plan_only_if_it_has_rightly_lost_the_las
     text = f"g evicted {victims[-1]} on {victims[-1][:2]}, after a plan that evicted a1-x"
     assert script.found("repeat_evictions") == ([] if justified else [text])
     assert judge(script.record)[0]["justified_gang_repeats"] == justified
+
+
+@pytest.mark.parametrize("has_own_victim", [False, True])
+def test_a_plan_may_also_clear_the_room_of_another_pod_that_is_nominated_to_its_node(has_own_victim):
+    script = Script()
+    gang(script, 1, size=1)
+    script.add("a1-z", priority=0, node="a1")
+    script.add("other")
+    if has_own_victim:
+        script.preempt("other", "a1-z")
+    script.set("other", nominated="a1")
+    script.set("other", nominated=None)
+    script.preempt("g0", "a1-x", "a1-y")
+    assert len(script.found("repeat_evictions")) == has_own_victim
+
+
+def test_a_plan_has_its_nodes_from_when_its_first_victim_is_marked():
+    script = Script()
+    gang(script, 2, size=2)
+    script.set("g1", nominated="a2")
+    script.set("a1-x", preempted=True)
+    script.set("g1", nominated=None)
+    script.preempt("g0", "a1-x")
+    script.add_and_bind("rival", "a2", priority=200)
+    script.preempt("g1", "b1-x")
+    assert not script.found("repeat_evictions")
