@@ -22,6 +22,7 @@ class _Suspicion:
     nodes: frozenset[str]  # Offered by the scheduler, and full in the cache.
     since: float
     deferred: bool = False  # A preempt call has been held back because of it.
+    just_refused: frozenset[str] = frozenset()  # The same nodes for the last filter call, until a call is held back.
 
 
 class SuspectedLag:
@@ -44,8 +45,10 @@ class SuspectedLag:
         earlier = self._by_pod.get(pod.uid)
         # A deferred pod is filtered again before each preempt call. If that restarted the wait, it would never end.
         same = earlier and earlier.deferred and (earlier.nodes & names or len(earlier.nodes) >= _MOST_NODES)
-        if names and not same:
-            self._by_pod.remember(pod.uid, _Suspicion(names, view.now), getsizeof(names) + len(pod.uid))
+        if names:
+            suspicion = earlier if earlier and same else _Suspicion(names, view.now)
+            suspicion.just_refused = names
+            self._by_pod.remember(pod.uid, suspicion, getsizeof(suspicion.nodes) + getsizeof(names) + len(pod.uid))
 
     def suspects(self, pod: Pod, proposed: Collection[str], in_doubt: Collection[str]) -> bool:
         """Whether a node that filter refused as full may have room after all.
@@ -57,6 +60,19 @@ class SuspectedLag:
         if not suspicion or not suspicion.nodes.isdisjoint(proposed):
             return False
         return self._cluster.freshness.pods_as_of <= suspicion.since or not suspicion.nodes.isdisjoint(in_doubt)
+
+    def opened_since_filter(
+        self, pod: Pod, proposed: Collection[str], passing: Callable[[View, list[Pod]], Array]
+    ) -> bool:
+        """Whether a node that filter has just refused as full now passes.
+
+        The scheduler calls preempt right after filter, and the watch can catch up between the two. The cache is then
+        current, but the call rests on a refusal that was not. So it is put off, and the next cycle finds that node.
+        """
+        if not (self._cluster.freshness.live and (suspicion := self._by_pod.get(pod.uid))):
+            return False
+        nodes = [name for name in suspicion.just_refused if name in self._cluster.nodes.rows and name not in proposed]
+        return bool(nodes and passing(View.of(self._cluster, nodes), []).any())
 
     def gone(self, pod: Pod) -> None:
         if pod.node_name and self._cluster.freshness.live:  # No scheduler is behind a snapshot.
@@ -81,7 +97,7 @@ class SuspectedLag:
 
     def deferred(self, pod: Pod) -> None:
         if suspicion := self._by_pod.get(pod.uid):
-            suspicion.deferred = True
+            suspicion.deferred, suspicion.just_refused = True, frozenset()
 
     def forget(self, uid: str) -> None:
         self._by_pod.forget(uid)

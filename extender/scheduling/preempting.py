@@ -26,12 +26,12 @@ def deferral(extender: "Extender", pod: Pod, proposals: Mapping[str, Proposal]) 
     if cleared in in_doubt:
         return Deferral("were held back, as a bind to the node of the pod's earlier victims may yet fail")
     proposed = [node for node, each in proposals.items() if each.victims]
-    if extender.lag.suspects(pod, proposed, in_doubt):
-        return Deferral("were held back, as the scheduler sees room on another node")
 
     def passing_with(nodes: View, added: list[Pod]) -> Array:
         return extender.feasible_as_offered(pod, extender.view_for(pod, nodes).assuming(added=added)).passing
 
+    if extender.lag.suspects(pod, proposed, in_doubt) or extender.lag.opened_since_filter(pod, proposed, passing_with):
+        return Deferral("were held back, as the scheduler sees room on another node")
     if extender.lag.scheduler_misses_room(proposed, passing_with):
         return Deferral("were held back, as a pod has just ended and left room")
     return None

@@ -171,6 +171,18 @@ class TestTwoPreemptorsOnOneNode:
         assert not evicts(scene, self.first, self.elsewhere)
 
 
+def test_nobody_is_evicted_if_the_cache_catches_up_between_filter_and_preempt():
+    first, second = pod("first", node="a", cpu=4), pod("second", node="b", cpu=4)
+    scene = world({}, first, second, urgent(), live=True)
+    assert evicts(scene, urgent(), first)
+    scene.put(shown(urgent(), "a"))
+    assert not scene.fits(urgent(), ["a"])  # The scheduler has seen the victim go, and the cache has not.
+    scene.remove(first)
+    scene.catch_up(after=4)
+    assert not evicts(scene, urgent(), second)
+    assert evicts(scene, urgent(), second)  # With no filter call before it, so the scheduler no longer offers a.
+
+
 class TestBesideAGang:
     def start(self, gang_priority):
         nodes = [*rack("a", 1, gpus=2, labels={"zone": "1"}), *rack("b", 1, gpus=0, labels={"zone": "1"})]
@@ -188,6 +200,16 @@ class TestBesideAGang:
         assert stage.victims("g") == ["second"]
         stage.catch_up(after=1)
         assert not stage.fits(pod("equal", priority=100, labels=WEB), ["b0"])
+
+    @pytest.mark.parametrize(("nominated", "yields"), [("a0", False), ("", True)])
+    def test_a_plan_does_not_yield_to_a_preemptor_that_has_only_to_wait_for_its_own_victim(self, nominated, yields):
+        preemptor, victim = shown(single("preemptor", priority=100), nominated), filler("a0", terminating=True)
+        stage = Stage({"preempt": True}, *rack("a", 1, gpus=2), victim, preemptor, *job("g", 1, priority=50))
+        assert stage.plan() == {"g-0": "a0"}
+        assert bool(stage.fits(preemptor)) == yields
+        assert bool(stage.held()) != yields
+        stage.remove(victim)
+        assert stage.fits(preemptor) == {"a0"}
 
     def test_a_plan_counts_a_pod_that_was_nominated_during_its_search(self, monkeypatch):
         monkeypatch.setattr("extender.engine.gangs.search._SLICE", -1)  # A pause at every step.

@@ -89,7 +89,9 @@ class Steering:
     def yield_in_filter(self, pod: Pod, view: View) -> bool:
         """For a pod that has no node. True if plans have ended to give it one."""
         lower = self._plans.below(pod.priority)
-        for gangs in [*([each] for each in lower), lower] if lower else ():
+        if not lower or self._awaits_own_victims(pod):
+            return False
+        for gangs in [*([each] for each in lower), lower]:
             held = [member for each in gangs if each.plan for member in each.plan.members.values()]
             if self._extender.feasible_as_offered(pod, view.assuming(removed=held)).passing.any():
                 for gang in gangs:
@@ -125,6 +127,18 @@ class Steering:
                 self._plans.end(gang, "yielded", _YIELDED)
                 proposals = rest
         return proposals
+
+    def _awaits_own_victims(self, pod: Pod) -> bool:
+        """Whether the pod will fit beside the plans on its nominated node, once the pods that are ending there have.
+
+        The scheduler tries a preemptor again while its victims end. If a plan yielded to it then, the pod would start
+        only a little sooner, and the gang would have evicted for nothing.
+        """
+        if (node := pod.nominated_node) not in self._cluster.nodes.rows:
+            return False
+        ending = [each for each in self._cluster.pods_on(node).values() if each.terminating]
+        view = self._extender.view_for(pod, View.of(self._cluster, [node])).assuming(removed=ending)
+        return bool(ending and self._extender.feasible_as_offered(pod, view).passing[0])
 
     def _pass_only(self, index: int, pod: Pod, offer: Offer, result: FilterResult) -> FilterResult:
         result.keep_only([index])
