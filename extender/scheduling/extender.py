@@ -169,10 +169,7 @@ class Extender:
             ask_for_node(self, pod, view, result)
             return result
         self.lag.forget(pod.uid)
-        # From Kubernetes 1.35 any pod is nominated while it waits for a volume or a device, and each failure there
-        # renews its place. So such a pod is sent back only for as long as its victims are remembered.
-        if self.evictions.node(pod) or not (pod.resource_claims or volumes.waits_for_volumes(pod, view)):
-            self.nominations.steer(pod, view, result)
+        self.nominations.steer(pod, view, result, self.evictions.node(pod))
         narrow(self.policy, pod, view, result, self.stats, self.reservations.held_node(pod.uid))
         volumes.hold_or_release(self.reservations, self.policy, pod, view, result)
         self.decisions.filtered(pod, offer, result)

@@ -33,6 +33,11 @@ class _Expected(NamedTuple):
     kept: bool = False  # The pod may have evicted for a place, so it has this one even if it is not nominated.
 
 
+class _Cleared(NamedTuple):
+    node: str
+    again: bool  # The scheduler had nominated the pod there anew since the last time, and did not call bind.
+
+
 class _Review(NamedTuple):
     node: str
     void: bool
@@ -52,6 +57,7 @@ class Nominations:
         self._cluster, self._scheduler_names, self._could_have = cluster, scheduler_names, could_have
         self._expected: dict[str, _Expected] = {}
         self._reviews: dict[str, _Review] = {}
+        self._cleared: dict[str, _Cleared] = {}
 
     def __bool__(self) -> bool:
         return bool(self._expected or self._cluster.nominated)
@@ -67,19 +73,25 @@ class Nominations:
     def keep(self, preemptor: Pod, node: str) -> None:
         """Give a preemptor a place that the filters have just passed, whether or not it is then nominated there."""
         self._keep(preemptor, node)
+        self._cleared.pop(preemptor.uid, None)
         self._reviews[preemptor.uid] = _Review(node, False, self._cluster.clock())
 
     def kept_node(self, uid: str) -> str:
         expected = self._expected.get(uid)
         return expected.pod.node_name if expected and expected.kept else ""
 
-    def steer(self, pod: Pod, view: View, result: FilterResult) -> None:
+    def steer(self, pod: Pod, view: View, result: FilterResult, victims_node: str) -> None:
         """Pass only the pod's kept node, if that passes.
 
         The scheduler tries a nominated node first. With the nomination cleared it would pick any node, perhaps one that
         a preemptor of lower priority has emptied, and that pod would evict again.
+
+        From Kubernetes 1.35 it also nominates any pod that waits for a volume, a device or a plugin. That can fail on
+        one node every time, so a pod is sent back only once, unless it is known to have evicted there.
         """
-        if self._expected and (node := self.kept_node(pod.uid)):
+        if not (self._expected and (node := self.kept_node(pod.uid))):
+            return
+        if node == victims_node or self._cleared.get(pod.uid) != _Cleared(node, again=True):
             indices = (result.passing & (view.rows == self._cluster.rows.get(node, -1))).nonzero()[0]
             if len(indices):
                 result.keep_only(indices)
@@ -96,6 +108,8 @@ class Nominations:
             # A replica that stands by knows of no victims, so it goes by the error. It may be the one asked next.
             if not moved_on and (node == victims_node or _last_try_failed(new)):
                 self._keep(new, node)
+                earlier = self._cleared.get(new.uid)
+                self._cleared[new.uid] = _Cleared(node, again=earlier is not None and earlier.node == node)
         if not new.nominated_node and new.uid not in self._expected:
             self._reviews.pop(new.uid, None)
 
@@ -107,6 +121,7 @@ class Nominations:
 
     def forget(self, uid: str) -> None:
         self._reviews.pop(uid, None)
+        self._cleared.pop(uid, None)
         if expected := self._expected.pop(uid, None):
             self._cluster.note_change_on(expected.pod.node_name)
 

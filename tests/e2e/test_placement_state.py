@@ -3,6 +3,8 @@
 import signal
 from collections import Counter
 
+import pytest
+
 from extender.protocol.scheduler_config import scheduler_config
 from extender.sandbox.controlplane import CLAIM_CONTROLLERS
 from extender.sandbox.provisioner import SELECTED_NODE, Provisioner
@@ -20,6 +22,17 @@ def per_zone(most):
 
 def evicted(cluster):
     return {each["metadata"]["name"] for each in cluster.api.items("Pod") if "deletionTimestamp" in each["metadata"]}
+
+
+def create_pods_with_claims(cluster, *names):
+    late = {"provisioner": "example.com/disk", "volumeBindingMode": "WaitForFirstConsumer"}
+    cluster.create({"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": {"name": "late"}, **late})
+    spec = {"storageClassName": "late", "accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    for name in names:
+        metadata = {"name": name, "namespace": "default"}
+        cluster.create({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": metadata, "spec": spec})
+        volumes = [{"name": "data", "persistentVolumeClaim": {"claimName": name}}]
+        cluster.create(pod(name, cpu=1, labels=WEB, volumes=volumes))
 
 
 def test_a_preemptor_takes_one_victim_while_the_watch_is_silent(cluster):
@@ -83,15 +96,7 @@ def test_a_bind_whose_caller_has_hung_up_is_not_carried_out(cluster):
 def test_volumes_are_provisioned_only_where_a_limit_has_a_place(cluster):
     zones = {"a1": "a", "a2": "a", "a3": "a", "a4": "a", "b1": "b", "c1": "c"}
     cluster.create(*(node(name, labels={ZONE: zone}) for name, zone in zones.items()))
-    late = {"provisioner": "example.com/disk", "volumeBindingMode": "WaitForFirstConsumer"}
-    cluster.create({"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": {"name": "late"}, **late})
-    spec = {"storageClassName": "late", "accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
-    names = [f"db-{i}" for i in range(6)]
-    for name in names:
-        metadata = {"name": name, "namespace": "default"}
-        cluster.create({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": metadata, "spec": spec})
-        volumes = [{"name": "data", "persistentVolumeClaim": {"claimName": name}}]
-        cluster.create(pod(name, cpu=1, labels=WEB, volumes=volumes))
+    create_pods_with_claims(cluster, *(f"db-{i}" for i in range(6)))
     cluster.start(per_zone(2))
 
     def selected_nodes():
@@ -104,3 +109,27 @@ def test_volumes_are_provisioned_only_where_a_limit_has_a_place(cluster):
     cluster.enter(Provisioner(cluster.api))
     cluster.enter(cluster.plane.start_controller_manager(CLAIM_CONTROLLERS))
     assert Counter(zones[name] for name in cluster.wait_all_bound().values()) == {"a": 2, "b": 2, "c": 2}
+
+
+class OutOfDisks(Provisioner):
+    """On the node `broken` it hands the claim back to the scheduler, as a CSI driver does."""
+
+    def changed(self, claim):
+        meta = claim["metadata"]
+        if meta.get("annotations", {}).get(SELECTED_NODE) == "broken":
+            self._api.patch("PersistentVolumeClaim", meta["name"], {"metadata": {"annotations": {SELECTED_NODE: None}}})
+        else:
+            super().changed(claim)
+
+
+@pytest.mark.parametrize("policy", [per_zone(1), {}], ids=["held", "not held"])
+def test_a_pod_leaves_a_node_on_which_its_volume_cannot_be_made(cluster, policy):
+    cluster.create(node("broken", labels={ZONE: "a"}))
+    create_pods_with_claims(cluster, "db")
+    cluster.enter(OutOfDisks(cluster.api))
+    cluster.enter(cluster.plane.start_controller_manager(CLAIM_CONTROLLERS))
+    extender = cluster.start_extender(policy)
+    cluster.start_scheduler(scheduler_config(url=extender.url) | {"podMaxBackoffSeconds": 1})
+    cluster.wait_refused("db", "provisioning failed")
+    cluster.create(node("sound", cpu=64, labels={ZONE: "b"}))
+    assert cluster.wait_bound("db") == "sound"

@@ -24,6 +24,11 @@ def shown(waiting, nominated="", reason="Unschedulable"):
     return waiting | {"status": {"nominatedNodeName": nominated, "conditions": [condition]}}
 
 
+def fails_on(scene, waiting, name):
+    scene.put(shown(waiting, name))
+    scene.put(shown(waiting, "", "SchedulerError"))
+
+
 async def written(scene, status=200):
     """The nominations that a round of the waker writes."""
     api = Patches()
@@ -103,19 +108,40 @@ def test_a_pod_is_not_sent_back_for_ever_to_a_node_where_its_volume_cannot_be_ma
         scene.remove(victim)
     passed = [scene.fits(waiting, ["a"])]
     for _ in range(40 if evicted else 3):
-        scene.put(shown(waiting, "a"))
-        scene.put(shown(waiting, "", "SchedulerError"))
+        fails_on(scene, waiting, "a")
         scene.catch_up(after=10)
         passed.append(scene.fits(waiting))
     assert "b" in set().union(*passed)
     assert not evicted or passed[1] == {"a"}
 
 
-def test_nor_to_one_where_its_device_cannot_be_prepared():
-    waiting = pod("waiting", resourceClaims=[{"name": "gpu", "resourceClaimName": "gpu"}])
-    scene = World({}, node("a"), node("b"), shown(waiting, "a"), live=True)
-    scene.put(shown(waiting, "", "SchedulerError"))
-    assert scene.fits(waiting) == {"a", "b"}
+@pytest.mark.parametrize(
+    "spec",
+    [
+        {},
+        {"resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]},
+        {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]},
+    ],
+    ids=["for a plugin", "for a device", "for a volume"],
+)
+def test_a_waiting_pod_that_may_have_evicted_through_another_replica_is_sent_back_once(spec):
+    waiting = urgent(**spec)
+    scene = World({}, node("a"), node("b"), waiting, live=True)
+    fails_on(scene, waiting, "a")
+    assert scene.fits(waiting) == {"a"}
+    for _ in range(2):
+        fails_on(scene, waiting, "a")
+        assert scene.fits(waiting) == {"a", "b"}
+        assert scene.fits(urgent("equal")) == {"b"}
+
+
+def test_it_is_sent_back_again_if_it_got_as_far_as_bind():
+    scene = World({}, node("a"), node("b"), urgent(), live=True)
+    fails_on(scene, urgent(), "a")
+    assert scene.reserve(shown(urgent(), "a"), "a") is None
+    scene.extender.reservations.rejected(scene.extender.reservations[uid("urgent")])
+    fails_on(scene, urgent(), "a")
+    assert scene.fits(urgent()) == {"a"}
 
 
 @pytest.mark.parametrize("lands", [True, False])
