@@ -116,9 +116,10 @@ class OutOfDisks(Provisioner):
 
     def changed(self, claim):
         meta = claim["metadata"]
-        if meta.get("annotations", {}).get(SELECTED_NODE) == "broken":
+        selected = meta.get("annotations", {}).get(SELECTED_NODE)
+        if selected == "broken":
             self._api.patch("PersistentVolumeClaim", meta["name"], {"metadata": {"annotations": {SELECTED_NODE: None}}})
-        else:
+        elif selected:  # A claim that was handed back waits for the scheduler's next choice.
             super().changed(claim)
 
 
