@@ -119,6 +119,16 @@ class Extender:
         view = self.view_for(pod, View.of(self.cluster, []))
         return Preemption(self.policy, pod, view, proposals, circumstances, stats)
 
+    def leaving(self, node: str, pod: Pod) -> list[Pod]:
+        """The pods on a node that this one can expect to go, or that may never arrive.
+
+        Other preemptors and gangs can count there too, so their victims are included like the pod's own.
+        """
+        uids = self.evictions.victims(pod, node) | self.evictions.going(node)
+        uids |= self.gangs.plans.leaving(node, pod.priority)
+        uids |= {each.pod.uid for each in self.reservations.unsettled() if each.node == node}
+        return [each for each in self.cluster.pods_on(node).values() if each.terminating or each.uid in uids]
+
     def is_gang_member(self, pod: Pod) -> bool:
         """Whether the policy places the pod as part of a gang, bound or not. In Audit it places none so."""
         gangs = self.policy.gangs
@@ -265,13 +275,6 @@ class Extender:
         return view.assuming(removed=[pod]) if self.cluster.placement(pod) else view
 
     def _passes_once_cleared(self, pod: Pod, view: View) -> bool:
-        """Whether the pod passes on the view's one node, without the pods that are leaving it or may never arrive.
-
-        The view can count other preemptors and gangs there, so their victims are left out like the pod's own.
-        """
-        node = view.node(0).name
-        leaving = self.evictions.victims(pod, node) | self.evictions.going(node)
-        leaving |= self.gangs.plans.leaving(node, pod.priority)
-        leaving |= {each.pod.uid for each in self.reservations.unsettled() if each.node == node}
-        gone = [each for each in self.cluster.pods_on(node).values() if each.terminating or each.uid in leaving]
+        """Whether the pod passes on the view's one node, without the pods that are `leaving` it."""
+        gone = self.leaving(view.node(0).name, pod)
         return bool(self.feasible_as_offered(pod, view.assuming(removed=gone)).passing[0])

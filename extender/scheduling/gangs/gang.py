@@ -4,9 +4,9 @@
                                    ^                  +--------------------^  |          |
                                    +------------- the plan ends --------------+----------+
 
-From PLANNED on, each member of the plan has a reservation in the ledger. A plan ends when a member goes, when a pod of
-higher priority needs its room, or at its deadline, which is put off for a gang that is bound in part. A gang with all
-the members that it needs is WHOLE, and any more are ordinary pods.
+From PLANNED on, each member of the plan has a reservation in the ledger. A plan ends when it loses a member or a node,
+when a pod of higher priority needs its room, or at its deadline, which is put off for a gang that is bound in part. A
+gang with all the members that it needs is WHOLE, and any more are ordinary pods.
 """
 
 import asyncio
@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from extender.cache.closure import GangKey
 from extender.engine.gangs.search import Domain, Request
+from extender.kube.node import Node
 from extender.kube.pod import Pod
 from extender.rules.gangs.spelling import Membership
 from extender.scheduling import unschedulable
@@ -63,6 +64,11 @@ class Member:
     refused: bool = False  # For its gang's sake, so it must be woken if it becomes an ordinary pod.
 
 
+class NodeState(NamedTuple):
+    node: Node | None
+    pods: set[str]  # Their UIDs.
+
+
 @dataclass(eq=False)
 class Plan:
     members: dict[str, Pod]  # By UID, each with its `node_name`, until the watch shows it bound.
@@ -73,6 +79,7 @@ class Plan:
     yields: bool  # To higher priority. Not while a gang that has started is within its `barrierTimeout`.
     deadline: float = math.inf
     named_victims: bool = False  # A reply to preempt has given the scheduler some of them.
+    fitted: dict[str, NodeState] = field(default_factory=dict)  # By UID: its node when the member last passed there.
     wake_at: dict[str, float] = field(default_factory=dict)  # By UID: members that filter has yet to give their node.
     missed: dict[str, float] = field(default_factory=dict)  # By UID: since when its node has not been on offer.
     arrived: dict[str, Callable[[], bool]] = field(default_factory=dict)  # By UID: whether the caller has hung up.

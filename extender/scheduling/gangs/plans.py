@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -14,9 +15,10 @@ from extender.engine.stats import Histogram
 from extender.kube.pod import Pod
 from extender.scheduling import reservations, unschedulable
 from extender.scheduling.gangs.closures import Closures
-from extender.scheduling.gangs.gang import UNPLANNED, Gang, Plan, State, Status, hand_to_waker
+from extender.scheduling.gangs.gang import UNPLANNED, Gang, NodeState, Plan, State, Status, hand_to_waker
 from extender.scheduling.gangs.roster import waited
 from extender.scheduling.gangs.signals import Signals
+from extender.support import cpu_limit
 
 if TYPE_CHECKING:
     from extender.scheduling.extender import Extender
@@ -28,6 +30,7 @@ _LONGEST_TERMINATION = 300
 _LONGEST_PARTIAL = 300  # How long one plan keeps room for the rest of a gang that is bound in part.
 _AFTER_VAIN_EVICTIONS = 300
 _AFTER_YIELDING = 2
+_FILTERED_PER_CALL = 16
 
 
 class Plans:
@@ -54,6 +57,8 @@ class Plans:
         for pod in placement.members.values():
             self.hold(gang, pod, pod.node_name)
             self._extender.unschedulable.forget(pod.uid)
+        if placement.victims:
+            gang.plan.fitted = {uid: self._state_of(pod.node_name) for uid, pod in placement.members.items()}
         return gang.plan
 
     def hold(self, gang: Gang, pod: Pod, node: str) -> None:
@@ -86,6 +91,24 @@ class Plans:
             return False
         view = View.of(self._cluster, [member.node_name]).assuming(removed=[member])
         return bool(self._extender.feasible_as_offered(member, view).passing[0])
+
+    def keeps_its_room(self, plan: Plan, cleared: View) -> bool:
+        """Whether the members of a plan would still pass on their nodes. `cleared` is without the plan's victims.
+
+        A reservation does not stop a cordon, or a pod that another scheduler binds. Only members whose node has changed
+        are filtered again, and only a few in one call, so that a large gang does not stall other calls.
+        """
+        changed = (pod for uid, pod in plan.members.items() if self._has_changed(pod.node_name, plan.fitted[uid]))
+        for member in islice(changed, _FILTERED_PER_CALL):
+            if cpu_limit.is_half_over():  # A filter that ran out of time would refuse the node.
+                break
+            if (node := member.node_name) not in self._cluster.nodes.rows:
+                return False
+            view = cleared.on([node]).assuming(removed=[member, *self._extender.leaving(node, member)])
+            if not self._extender.schedulable(member, view).passing[0]:
+                return False
+            plan.fitted[member.uid] = self._state_of(node)
+        return True
 
     def bound(self, gang: Gang) -> int:
         """How many of its members are known to be bound."""
@@ -206,6 +229,13 @@ class Plans:
         gang.plan.deadline = now + self._timeout
         gang.plan.wake_at |= dict.fromkeys(to_wake, 0)
         self._signals.to_write.set()
+
+    def _state_of(self, node: str) -> NodeState:
+        return NodeState(self._cluster.nodes.get(node), set(self._cluster.pods_on(node)))
+
+    def _has_changed(self, node: str, since: NodeState) -> bool:
+        """Pods that have left it do not count."""
+        return self._cluster.nodes.get(node) is not since.node or not self._cluster.pods_on(node).keys() <= since.pods
 
     def _unbound(self, gang: Gang) -> list[Pod]:
         """The members of its plan whose Binding the API server has not accepted."""

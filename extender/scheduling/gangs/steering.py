@@ -72,8 +72,13 @@ class Steering:
         if plan and gang.state is State.CLEARING and pod.uid in plan.members:
             left = self._plans.victims_left(plan)
             running = {each.uid for each in left if each.node_name == node and not each.terminating}
-            view = view.assuming(removed=[pod, *(each for each in left if each.uid not in running)])
-            proposals = {node: Proposal(sorted(running))} if running else {}
+            if running and not self._plans.keeps_its_room(plan, view.assuming(removed=left)):
+                self._plans.end(gang, "cancelled", "lost a node")
+            elif running:
+                # A later plan can have reserved room on this node too, which only its own victims will free.
+                gone = (pod, *left, *extender.leaving(node, pod))
+                view = view.assuming(removed=[each for each in gone if each.uid not in running])
+                proposals = {node: Proposal(sorted(running))}
         result = self._preemption(pod, view, proposals, extender.stats)
         if plan and proposals:
             if not result.chosen or result.chosen[0].reselected:
