@@ -38,9 +38,7 @@ class GangPlanner:
             while not self._extender.policy.gangs:
                 await self._until_needed()
             # Bindings of the last leader that the watch has yet to show would make a gang look unstarted.
-            self._takeover.bind_came()
-            while not await self._takeover.catch_up():
-                pass
+            await self._takeover.begin_to_lead()
             self._planning = True
             while True:
                 try:

@@ -37,6 +37,14 @@ class Outcome(NamedTuple):
     error: str = ""
 
 
+_HUNG_UP = Outcome("error", "the scheduler had hung up, so the bind was not begun")
+_NOT_CAUGHT_UP = Outcome("error", "the extender has just started or taken over, and its cache has not caught up")
+
+
+def _no_longer_passes(node: str, reason: str) -> Outcome:
+    return Outcome("refused", f"{node} no longer passes: {reason}")
+
+
 class Binder:
     """Owns the bind calls under way, and reports what becomes of each write to the ledger."""
 
@@ -95,27 +103,44 @@ class Binder:
             return Outcome("error", "the pod was not found")
         if pod.uid != binding.uid:
             return Outcome("error", "the pod has been replaced by another of the same name")
-        must_wait = not self.takeover.caught_up and is_limited(self._extender.policy, pod, View.of(self._cluster, []))
-        if must_wait and not pod.scheduling_group and not await self.takeover.catch_up():
-            return Outcome("error", "the extender has taken over from another, and its cache has not caught up")
-        if not self._extender.policy.gangs:
-            return await self._reserve_and_write(pod, binding, hung_up)
+        policy = self._extender.policy
+        behind = not (self.takeover.caught_up or pod.scheduling_group)
+        behind = behind and is_limited(policy, pod, View.of(self._cluster, []))
+        if not policy.gangs:
+            return await self._reserve_and_write(pod, binding, hung_up, behind=behind)
+        if behind and self._extender.is_gang_member(pod):  # A refusal after the barrier would split its gang.
+            if not await self.takeover.catch_up():
+                return _NOT_CAUGHT_UP
+            behind = False
         async with self._barrier.passed(pod, binding.node, hung_up) as reason:
-            return Outcome("refused", reason) if reason else await self._reserve_and_write(pod, binding, hung_up)
+            if reason:
+                return Outcome("refused", reason)
+            return await self._reserve_and_write(pod, binding, hung_up, behind=behind)
 
-    async def _reserve_and_write(self, pod: Pod, binding: Binding, hung_up: Callable[[], bool]) -> Outcome:
+    async def _reserve_and_write(
+        self, pod: Pod, binding: Binding, hung_up: Callable[[], bool], *, behind: bool
+    ) -> Outcome:
+        """With `behind`, the cache may lack another replica's last binds, so the write waits for the watch.
+
+        The room is taken before that wait. The scheduler goes on placing pods, and they must count this one.
+        """
         # From here to the reservation there is no await, so no other bind can take the same room.
         if outcome := self._obstacle(pod, binding.node):
             return outcome
         # A scheduler that has given up on a bind forgets the pod, and may put one that repels it on the same node.
         # That happens while this process is paused, and the call is still in the socket when it resumes.
         if hung_up():
-            return Outcome("error", "the scheduler had hung up, so the bind was not begun")
+            return _HUNG_UP
         planned = self._extender.gangs.planned_domain(pod) is not None  # Its siblings keep their room if they fail.
-        relied_on = set() if planned else self.siblings.relied_on(pod, binding.node)
+        siblings = () if planned else self.siblings.relied_on(pod, binding.node)
+        relied_on = [self._under_way[uid][1] for uid in siblings]
+        held = self._reservations.held_node(pod.uid) == binding.node
         if reason := self._extender.reserve(pod, binding.node):
-            return Outcome("refused", f"{binding.node} no longer passes: {reason}")
+            return _no_longer_passes(binding.node, reason)
         reservation = self._reservations[pod.uid]
+        if behind and (outcome := await self._obstacle_once_caught_up(pod, binding.node, hung_up, held=held)):
+            self._reservations.rejected(reservation)
+            return outcome
         if relied_on and (not await self._all_succeed(relied_on) or hung_up()):
             self._reservations.rejected(reservation)
             return Outcome("refused", f"{binding.node} passes only once other pods of the same controller are bound")
@@ -123,9 +148,21 @@ class Binder:
         self._extender.filtered.pop(pod.uid, None)
         return Outcome("success")
 
-    async def _all_succeed(self, uids: set[str]) -> bool:
-        """Whether the bind calls under way for these pods do, within a short wait."""
-        done, late = await asyncio.wait([self._under_way[uid][1] for uid in uids], timeout=BINDING_WAIT)
+    async def _obstacle_once_caught_up(
+        self, pod: Pod, node: str, hung_up: Callable[[], bool], *, held: bool
+    ) -> Outcome | None:
+        if not await self.takeover.catch_up():
+            return _NOT_CAUGHT_UP
+        if hung_up():
+            return _HUNG_UP
+        if outcome := self._obstacle(pod, node):
+            return outcome
+        reason = self._extender.refusal_at_bind(pod, node, held=held)
+        return _no_longer_passes(node, reason) if reason else None
+
+    async def _all_succeed(self, binds: list[asyncio.Task[Outcome]]) -> bool:
+        """Whether these bind calls do, within a short wait."""
+        done, late = await asyncio.wait(binds, timeout=BINDING_WAIT)
         return not late and not any(task.exception() or task.result().error for task in done)
 
     def _obstacle(self, pod: Pod, node: str) -> Outcome | None:

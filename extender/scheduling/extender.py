@@ -217,13 +217,7 @@ class Extender:
         self._was_called = True
         if node not in self.cluster.nodes.rows:
             return NOT_YET_KNOWN
-        view = self.view_for(pod, View.of(self.cluster, [node]))
-        if self.reservations.held_node(pod.uid) == node:
-            view = view.without_nominated()  # Those that were nominated before the hold were counted then.
-        filters = self.policy.call_filters
-        if pod.scheduling_group:  # The scheduler has placed all of the group, and one failed bind would split it.
-            filters = [rule for rule in filters if not rule.is_limit]
-        result = FilterResult(self.policy, pod, view, self.stats, filters)
+        result = self._filter_at_bind(pod, node, self.stats, held=self.reservations.held_node(pod.uid) == node)
         if refusal := result.refusal(0):
             self.reservations.release_hold(pod.uid)
             return refusal.for_event(result.reason(0))
@@ -233,6 +227,23 @@ class Extender:
             self.nominations.keep(pod, node)  # For its next try, if the bind fails. Its old place is free from now on.
         self.unschedulable.forget(pod.uid)
         return None
+
+    @limited
+    def refusal_at_bind(self, pod: Pod, node: str, *, held: bool) -> str | None:
+        """The filters of `reserve` as a question. `held` is whether the pod had a hold there before its bind call."""
+        if node not in self.cluster.nodes.rows:
+            return NOT_YET_KNOWN
+        result = self._filter_at_bind(pod, node, UNRECORDED, held=held)
+        return refusal.for_event(result.reason(0)) if (refusal := result.refusal(0)) else None
+
+    def _filter_at_bind(self, pod: Pod, node: str, stats: Stats, *, held: bool) -> FilterResult:
+        view = self.view_for(pod, View.of(self.cluster, [node]))
+        if held:
+            view = view.without_nominated()  # Those that were nominated before the hold were counted then.
+        filters = self.policy.call_filters
+        if pod.scheduling_group:  # The scheduler has placed all of the group, and one failed bind would split it.
+            filters = [rule for rule in filters if not rule.is_limit]
+        return FilterResult(self.policy, pod, view, stats, filters)
 
     # Keeping the state current
 

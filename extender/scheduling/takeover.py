@@ -21,7 +21,9 @@ class Takeover:
 
     def __init__(self, extender: Extender, source: Source) -> None:
         self._extender, self._source, self._cluster = extender, source, extender.cluster
-        self._time = -math.inf  # Infinite while another process is the last known to have bound a pod.
+        # Infinite while another process may have bound the last pods. That includes a process that has just started: it
+        # may be standing by, and its watch may fall silent before it has shown any of the leader's binds.
+        self._time = math.inf
         # Before the ledger's observer, which ends the reservation by which we know a bind for our own.
         self._cluster.pod_observers.insert(0, self._pod_changed)
 
@@ -32,6 +34,17 @@ class Takeover:
     def bind_came(self) -> None:
         """If another process bound the last pods, the takeover is now."""
         self._time = self._cluster.freshness.taken_over = min(self._time, self._cluster.clock())
+
+    async def begin_to_lead(self) -> None:
+        """Wait for the watch, if the Lease has come from another replica.
+
+        The next bind is still a takeover, since with no Lease to follow a replica that stands by also gets here.
+        """
+        freshness = self._cluster.freshness
+        freshness.take_over(self._cluster.clock())
+        while freshness.pods_as_of < freshness.taken_over:
+            self._source.catch_up()
+            await asyncio.sleep(_POLL)
 
     @property
     def caught_up(self) -> bool:
