@@ -108,7 +108,8 @@ class Binder:
         behind = behind and is_limited(policy, pod, View.of(self._cluster, []))
         if not policy.gangs:
             return await self._reserve_and_write(pod, binding, hung_up, behind=behind)
-        if behind and self._extender.is_gang_member(pod):  # A refusal after the barrier would split its gang.
+        # Its plan already holds its room, and a refusal after the barrier would split its gang.
+        if behind and self._extender.gangs.planned_domain(pod) is not None:
             if not await self.takeover.catch_up():
                 return _NOT_CAUGHT_UP
             behind = False
@@ -131,9 +132,6 @@ class Binder:
         # That happens while this process is paused, and the call is still in the socket when it resumes.
         if hung_up():
             return _HUNG_UP
-        planned = self._extender.gangs.planned_domain(pod) is not None  # Its siblings keep their room if they fail.
-        siblings = () if planned else self.siblings.relied_on(pod, binding.node)
-        relied_on = [self._under_way[uid][1] for uid in siblings]
         held = self._reservations.held_node(pod.uid) == binding.node
         if reason := self._extender.reserve(pod, binding.node):
             return _no_longer_passes(binding.node, reason)
@@ -141,6 +139,8 @@ class Binder:
         if behind and (outcome := await self._obstacle_once_caught_up(pod, binding.node, hung_up, held=held)):
             self._reservations.rejected(reservation)
             return outcome
+        planned = self._extender.gangs.planned_domain(pod) is not None  # Its siblings keep their room if they fail.
+        relied_on = set() if planned else self.siblings.relied_on(pod, binding.node)
         if relied_on and (not await self._all_succeed(relied_on) or hung_up()):
             self._reservations.rejected(reservation)
             return Outcome("refused", f"{binding.node} passes only once other pods of the same controller are bound")
@@ -160,9 +160,9 @@ class Binder:
         reason = self._extender.refusal_at_bind(pod, node, held=held)
         return _no_longer_passes(node, reason) if reason else None
 
-    async def _all_succeed(self, binds: list[asyncio.Task[Outcome]]) -> bool:
-        """Whether these bind calls do, within a short wait."""
-        done, late = await asyncio.wait(binds, timeout=BINDING_WAIT)
+    async def _all_succeed(self, uids: set[str]) -> bool:
+        """Whether the bind calls under way for these pods do, within a short wait."""
+        done, late = await asyncio.wait([self._under_way[uid][1] for uid in uids], timeout=BINDING_WAIT)
         return not late and not any(task.exception() or task.result().error for task in done)
 
     def _obstacle(self, pod: Pod, node: str) -> Outcome | None:

@@ -120,13 +120,12 @@ class Extender:
         return Preemption(self.policy, pod, view, proposals, circumstances, stats)
 
     def leaving(self, node: str, pod: Pod) -> list[Pod]:
-        """The pods on a node that this one can expect to go, or that may never arrive.
+        """The pods on a node that this one can expect to go.
 
         Other preemptors and gangs can count there too, so their victims are included like the pod's own.
         """
         uids = self.evictions.victims(pod, node) | self.evictions.going(node)
         uids |= self.gangs.plans.leaving(node, pod.priority)
-        uids |= {each.pod.uid for each in self.reservations.unsettled() if each.node == node}
         return [each for each in self.cluster.pods_on(node).values() if each.terminating or each.uid in uids]
 
     def is_gang_member(self, pod: Pod) -> bool:
@@ -286,6 +285,7 @@ class Extender:
         return view.assuming(removed=[pod]) if self.cluster.placement(pod) else view
 
     def _passes_once_cleared(self, pod: Pod, view: View) -> bool:
-        """Whether the pod passes on the view's one node, without the pods that are `leaving` it."""
-        gone = self.leaving(view.node(0).name, pod)
+        """Whether the pod passes on the view's one node, without the pods that are leaving it or may never arrive."""
+        node = view.node(0).name
+        gone = [*self.leaving(node, pod), *(each.pod for each in self.reservations.unsettled() if each.node == node)]
         return bool(self.feasible_as_offered(pod, view.assuming(removed=gone)).passing[0])

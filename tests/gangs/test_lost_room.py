@@ -7,6 +7,7 @@ from tests.gangs.jobs import GPU, IN_ONE_RACK, filler, job, name_of, rack
 from tests.gangs.stage import Stage
 
 PREEMPTING = {**IN_ONE_RACK, "preempt": True}
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
 def planned(size):
@@ -34,13 +35,14 @@ def test_nobody_is_evicted_once_another_member_has_lost_its_node(size, change):
     assert not stage.held()
 
 
-def test_the_gang_is_planned_again_at_once_and_uses_the_room_that_it_has_cleared():
+def test_a_gang_that_has_evicted_in_vain_does_not_start_over_at_once():
     stage, on = planned(3)
     assert stage.preempt(on["a0"], a0=["on-a0"]) == {"a0": ["on-a0"]}
     stage.remove(filler("a0"))
     stage.put(filler("a2", name="newcomer"))
     assert stage.preempt(on["a1"], a1=["on-a1"]) == {}
-    assert set(stage.plan().values()) == {"a0", "a1", "a2"}
+    assert not stage.plan(after=290)
+    assert set(stage.plan(after=10).values()) == {"a0", "a1", "a2"}
     assert stage.victims("g") == ["newcomer", "on-a1"]
 
 
@@ -71,3 +73,24 @@ def test_a_second_gang_that_evicts_on_the_same_node_does_not_end_the_plan(priori
     assert stage.preempt(second, a0=["x"]) == {"a0": ["x", "y"]}
     stage.remove(*running)
     assert stage.fits(first) == stage.fits(second) == {"a0"}
+
+
+def test_one_call_looks_at_every_changed_node_before_a_second_member_on_any():
+    pods = job("g", 24, priority=1)
+    stage = Stage(PREEMPTING, *rack("a", 3, gpus=8), *(filler(f"a{i}", gpus=8) for i in range(3)), *pods)
+    held = stage.plan()
+    first, *_, last = held.values()
+    stage.put(*rack("a", 3, gpus=8, labels={"new": "label"}), filler(last, name="newcomer", priority=9))
+    member = next(each for each in pods if held[name_of(each)] == first)
+    assert stage.preempt(member, **{first: [f"on-{first}"]}) == {}
+
+
+def test_a_member_may_go_on_needing_a_pod_whose_binding_is_under_way():
+    term = {"labelSelector": {"matchLabels": {"app": "cache"}}, "topologyKey": "kubernetes.io/hostname"}
+    (member,) = job("g", 1, priority=1, affinity={"podAffinity": {REQUIRED: [term]}})
+    cache = pod("cache", labels={"app": "cache"}, priority=5)
+    stage = Stage(PREEMPTING, *rack("a", 1), filler("a0"), cache, member)
+    stage.reserve(cache, "a0")
+    stage.plan()
+    stage.put(*rack("a", 1, labels={"new": "label"}))
+    assert stage.preempt(member, a0=["on-a0"]) == {"a0": ["on-a0"]}

@@ -5,11 +5,18 @@ import asyncio
 import pytest
 
 from tests.builders import node, pod
+from tests.gangs.jobs import member
 from tests.inprocess import eventually
-from tests.sources.scripted import Gate
+from tests.sources.scripted import Gate, status
 
 ONE_PER_NODE = {"filters": [{"type": "PodLimit", "max": 1}]}
 OURS, NEXT = pod("ours"), pod("next")
+
+
+async def hold_watch(api):
+    await eventually(lambda: api.is_watched("Pod"))
+    api.silence("Pod")
+    api.always["watch pods"] = Gate()
 
 
 @pytest.fixture(params=[{}, {"gangs": {}}], ids=["no gangs", "gangs"])
@@ -17,9 +24,7 @@ async def behind(api, start, request):
     """An extender that has seen no bind yet. Its watch has yet to show that another replica has filled node `a`."""
     api.put(node("a"), node("b"), pod("theirs"), OURS, NEXT)
     extender = await start(ONE_PER_NODE | request.param)
-    await eventually(lambda: api.is_watched("Pod"))
-    api.silence("Pod")
-    api.always["watch pods"] = Gate()
+    await hold_watch(api)
     api.put(pod("theirs", node="a"))
     return extender
 
@@ -39,3 +44,43 @@ async def test_a_bind_that_waits_for_the_watch_counts_meanwhile_and_is_filtered_
     assert ("no longer passes" in await call) == (bound is None)
     assert api.node_of("ours") == bound
     await eventually(lambda: not behind.cluster.assumed)
+
+
+async def test_a_member_beyond_its_gangs_size_also_counts_while_it_waits(api, start):
+    surplus = member("g", 1, 1, gpus=0)
+    api.put(node("a"), node("b"), member("g", 0, 1, gpus=0, node="a"), surplus, NEXT)
+    extender = await start(ONE_PER_NODE | {"gangs": {}})
+    await hold_watch(api)
+    call = asyncio.create_task(extender.bind(surplus, "b"))
+    await eventually(lambda: extender.cluster.assumed)
+    assert not api.node_of("g-1")
+    assert await extender.fits(NEXT, "b") == []
+    api.always["watch pods"].open()
+    assert await call == ""
+
+
+async def test_a_pod_waits_for_a_sibling_that_it_needs_only_because_of_the_last_leaders_binds(api, start):
+    def web(name, **fields):
+        return pod(name, owner="ReplicaSet/web", **fields)
+
+    api.put(node("spot"), node("steady"), web("old", node="steady"), web("theirs"), web("inside"), web("outside"))
+    extender = await start({"filters": [{"type": "Share", "names": ["spot"], "max": "50%"}]})
+    await hold_watch(api)
+    api.put(web("theirs", node="spot"))
+    gate = Gate()
+
+    async def rejected():
+        return status(403)
+
+    async def fails_for_outside(request, proceed):
+        return await (gate(request, rejected) if "/outside/" in request.path else proceed())
+
+    api.always["create pods/binding"] = fails_for_outside
+    inside = asyncio.create_task(extender.bind(web("inside"), "spot"))
+    outside = asyncio.create_task(extender.bind(web("outside"), "steady"))
+    await eventually(lambda: len(extender.cluster.assumed) == 2)
+    api.always["watch pods"].open()
+    assert "passes only once other pods" in await inside
+    gate.open()
+    assert await outside
+    assert not api.node_of("inside")

@@ -3,7 +3,6 @@
 import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import islice
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -98,8 +97,10 @@ class Plans:
         A reservation does not stop a cordon, or a pod that another scheduler binds. Only members whose node has changed
         are filtered again, and only a few in one call, so that a large gang does not stall other calls.
         """
-        changed = (pod for uid, pod in plan.members.items() if self._has_changed(pod.node_name, plan.fitted[uid]))
-        for member in islice(changed, _FILTERED_PER_CALL):
+        changed = [pod for uid, pod in plan.members.items() if self._has_changed(pod.node_name, plan.fitted[uid])]
+        first = {pod.node_name: pod for pod in changed}  # One for each node, as its members tend to fare alike.
+        others = [pod for pod in changed if first[pod.node_name] is not pod]
+        for member in [*first.values(), *others][:_FILTERED_PER_CALL]:
             if cpu_limit.is_half_over():  # A filter that ran out of time would refuse the node.
                 break
             if (node := member.node_name) not in self._cluster.nodes.rows:

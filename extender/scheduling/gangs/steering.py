@@ -73,7 +73,7 @@ class Steering:
             left = self._plans.victims_left(plan)
             running = {each.uid for each in left if each.node_name == node and not each.terminating}
             if running and not self._plans.keeps_its_room(plan, view.assuming(removed=left)):
-                self._plans.end(gang, "cancelled", "lost a node")
+                self._plans.end(gang, "refused", "had a member whose node no longer passed")
             elif running:
                 # A later plan can have reserved room on this node too, which only its own victims will free.
                 gone = (pod, *left, *extender.leaving(node, pod))
