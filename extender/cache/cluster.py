@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Collection, Iterator
 from itertools import islice
 
-from extender.cache.closure import Closure
+from extender.cache.closure import Closure, GangKey
 from extender.cache.freshness import Changes, Freshness
 from extender.cache.objects import OptionalKinds
 from extender.cache.query_results import QueryResult
@@ -45,6 +45,7 @@ class Cluster:
         self.nominated: dict[str, Pod] = {}  # By UID: those of `pending` with a nominated node.
         self.assumed: dict[str, Pod] = {}  # By UID: counted on a node, and not yet seen to be bound.
         self.tentative: dict[str, Pod] = {}  # By UID: those of `assumed` with no Binding under way or known to be done.
+        self.held_for: dict[str, GangKey] = {}  # By UID: the gang whose plan holds one of `assumed`.
         self.closure: Closure | None = None
         self.namespaces: dict[str, Namespace] = {}
         self.budgets: dict[str, dict[str, DisruptionBudget]] = {}  # By namespace and name.
@@ -139,8 +140,12 @@ class Cluster:
         with cpu_limit.lifted():
             self._place(pod)
 
-    def set_tentative(self, pod: Pod, tentative: bool) -> None:
+    def set_tentative(self, pod: Pod, tentative: bool, gang: GangKey | None) -> None:
         """Of an assumed pod."""
+        if gang:
+            self.held_for[pod.uid] = gang
+        else:
+            self.held_for.pop(pod.uid, None)
         if tentative:
             self.tentative[pod.uid] = pod
         elif self.tentative.pop(pod.uid, None):
@@ -148,6 +153,7 @@ class Cluster:
 
     def forget(self, uid: str) -> None:
         self.tentative.pop(uid, None)
+        self.held_for.pop(uid, None)
         if pod := self.assumed.pop(uid, None):
             self._unplace(pod)
 

@@ -79,13 +79,18 @@ class View:
         view._hypothesis, view._victims = self._certain, self._victims
         return view
 
-    def without_tentative(self, owner_uid: str) -> "View":
-        """Also without this controller's pods that are only held on a node, or whose bind is in doubt."""
+    def without_tentative(self, pod: Pod) -> "View":
+        """Also without the pods of its controller that are only held on a node, or whose bind is in doubt.
+
+        Those in the same gang's plan stay: they are bound together, so none of them could wait for another's bind.
+        """
         view = self.without_nominated()
         if not self.cluster.tentative:
             return view
-        pods = [pod for pod in self.cluster.tentative.values() if pod.owner_uid == owner_uid]
-        return view.assuming(removed=[pod for pod in pods if pod.uid not in view.added])
+        siblings = [each for each in self.cluster.tentative.values() if each.owner_uid == pod.owner_uid]
+        if gang := self.cluster.held_for.get(pod.uid):
+            siblings = [each for each in siblings if self.cluster.held_for.get(each.uid) != gang]
+        return view.assuming(removed=[each for each in siblings if each.uid not in view.added])
 
     def each_without(self, victims: Sequence[Sequence[Pod]]) -> "View":
         """Each node as it would be if its own victims were gone, and the other nodes' were not."""

@@ -20,6 +20,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from extender.cache.closure import GangKey
 from extender.cache.cluster import Cluster
 from extender.kube.pod import Pod
 
@@ -42,6 +43,7 @@ class Reservation(NamedTuple):
     deadline: float
     holds: int = 0  # How many times in a row the pod has been held on this node.
     doubted_node: str = ""  # While binding: where an earlier Binding, still in doubt, would have put it.
+    gang: GangKey | None = None  # While held: the gang whose plan holds it.
 
     @property
     def node(self) -> str:
@@ -94,13 +96,14 @@ class Reservations:
         """The times that `expire` waits for the watch to pass."""
         return self._unseen().values()
 
-    def hold(self, pod: Pod, node: str, seconds: float) -> Reservation:
+    def hold(self, pod: Pod, node: str, seconds: float, gang: GangKey | None = None) -> Reservation:
         """Keep a place for a bind call to come. If the pod's bind has already begun, its reservation stays as it is."""
         earlier = self._by_uid.get(pod.uid)
         if earlier and earlier.state is not State.HELD:
             return earlier
         holds = earlier.holds + 1 if earlier and earlier.node == node else 1
-        return self._put(Reservation(self._placed(pod, node), State.HELD, self._cluster.clock() + seconds, holds))
+        deadline = self._cluster.clock() + seconds
+        return self._put(Reservation(self._placed(pod, node), State.HELD, deadline, holds, gang=gang))
 
     def release_hold(self, uid: str) -> None:
         if self.held_node(uid):
@@ -159,7 +162,9 @@ class Reservations:
         self._by_uid[reservation.pod.uid] = reservation
         if self._cluster.assumed.get(reservation.pod.uid) is not reservation.pod:
             self._cluster.assume(reservation.pod)
-        self._cluster.set_tentative(reservation.pod, reservation.state in (State.HELD, State.IN_DOUBT))
+        self._cluster.set_tentative(
+            reservation.pod, reservation.state in (State.HELD, State.IN_DOUBT), reservation.gang
+        )
         return reservation
 
     def _placed(self, pod: Pod, node: str) -> Pod:

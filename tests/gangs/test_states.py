@@ -12,6 +12,7 @@ from tests.gangs.jobs import GPU, IN_ONE_RACK, RACK, filler, job, member, rack, 
 from tests.gangs.stage import Stage
 
 NAME, SIZE = "scheduler-extender/gang", "scheduler-extender/gang-size"
+HALF_ON_A1 = {"type": "Share", "names": ["a1"], "max": "50%"}
 ALL_SOURCES = {"sources": ["Annotations", "Coscheduling", "Volcano", "Kueue"], "groupByLabels": ["jobset"]}
 
 
@@ -250,3 +251,19 @@ def test_a_policy_without_gangs_keeps_and_watches_nothing_for_them():
 def test_mistakes_in_the_policy(gangs, expected):
     with pytest.raises(FileError, match=expected):
         policy({"gangs": gangs})
+
+
+async def test_under_a_share_the_members_of_one_plan_count_on_each_other():
+    pods = job("g", 2, owner="Job/g")
+    stage = Stage({}, *rack("a", 2), *pods, filters=[HALF_ON_A1])
+    held = stage.plan()
+    assert sorted(held.values()) == ["a0", "a1"]
+    assert await asyncio.gather(*[await stage.send(each) for each in pods]) == ["", ""]
+    assert stage.bound() == held
+
+
+def test_under_a_share_no_other_pod_counts_on_the_members_of_a_plan():
+    nodes = [*rack("a", 1, gpus=2), rack("a", 2, gpus=0)[1]]
+    stage = Stage({}, *nodes, *job("g", 2, owner="Job/g"), filters=[HALF_ON_A1])
+    assert set(stage.plan().values()) == {"a0"}
+    assert stage.fits(pod("sibling", owner="Job/g")) == {"a0"}

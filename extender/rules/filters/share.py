@@ -128,7 +128,7 @@ class Share(Filter, NodeSet):
         A pod that may never arrive counts inside, where it closes the set, but not outside, where it would open it.
         """
         inside, outside = self._split(pod, view)
-        if (certain := view.without_tentative(pod.owner_uid)) is not view:
+        if (certain := view.without_tentative(pod)) is not view:
             _, outside = self._split(pod, certain)
         return inside - view.count_of_victims(_WORKLOADS, _workload(pod)), outside
 

@@ -64,7 +64,7 @@ class Plans:
         """Reserve a member's room. The reservation outlasts the plan's deadlines, so the plan decides when it ends."""
         assert gang.plan
         gang.plan.members[pod.uid] = replace(pod, node_name=node)
-        self._reservations.hold(pod, node, _LONGEST_TERMINATION + 5 * self._timeout)
+        self._reservations.hold(pod, node, _LONGEST_TERMINATION + 5 * self._timeout, gang.key)
 
     def advance(self, gang: Gang) -> None:
         """Move a plan that is PLANNED or CLEARING on, as far as its victims and the time allow."""
