@@ -68,7 +68,11 @@ def cause_to_repeat(again, steps):
         # The scheduler withdraws the lower nominations on a node where it preempts, even if there is room for all.
         if (rival := step.nominated) and rival.priority > pod.priority and _competes(step.after, rival, pod, node):
             return f"{rival.name}, of higher priority, was nominated to its place"
-    for step in between + _binds_under_way(steps, again.start):
+    under_way = _binds_under_way(steps, again.start)
+    for index, step in enumerate(between, again.previous.chosen):
+        if step.before.pods.get(pod.name, pod).nominated == node != step.after.pods.get(pod.name, pod).nominated:
+            under_way += _binds_under_way(steps, index)  # One of these may be why the nomination was cleared.
+    for step in between + under_way:
         if (rival := step.bound) and rival.priority > pod.priority and _takes_place(step, again.previous):
             return f"{rival.name}, of higher priority, took its place"
     return None

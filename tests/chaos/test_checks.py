@@ -175,6 +175,20 @@ def test_a_higher_pod_has_the_room_from_when_its_bind_begins(script, seconds, re
     assert len(script.found("repeat_evictions")) == repeats
 
 
+@pytest.mark.parametrize(("priority", "seconds", "repeats"), [(200, 1, 0), (200, 11, 1), (100, 1, 1)])
+def test_a_bind_under_way_when_the_nomination_is_cleared_may_have_taken_the_place(script, priority, seconds, repeats):
+    script.add("p", app="quorum")
+    script.preempt("p", "a1-x")
+    script.delete("a2-x")
+    script.add("rival", app="quorum", priority=priority)
+    script.set("p", nominated=None)
+    script.add_and_bind("lower", "a1", priority=0)
+    script.now += seconds
+    script.bind("rival", "a2")
+    script.preempt("p", "b1-x")
+    assert len(script.found("repeat_evictions")) == repeats
+
+
 @pytest.mark.parametrize(
     ("nomination", "meanwhile", "repeats"),
     [
