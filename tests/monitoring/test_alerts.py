@@ -58,7 +58,7 @@ HEALTHY = {
     'extender_pods_blocked{rule="pool", mode="Enforce"}': steady(0),
     'extender_pods_blocked{rule="trial", mode="Audit"}': steady(5),
     'extender_prometheus_query_up{query="cpu"}': steady(1),
-    'extender_gangs_partial{instance="a"}': lambda at: int(at % 600 < 120),
+    'extender_gangs_partial{instance="a"}': lambda at: int(120 <= at % 600 < 240),
     'extender_wakeups_total{result="success"}': rising(1),
     'extender_wakeups_total{result="error"}': steady(2),
     'extender_taint_removals_total{result="error"}': steady(0),
@@ -97,12 +97,15 @@ NAMESPACES = {"healthy": HEALTHY} | {name: HEALTHY | changes for name, (changes,
 
 
 def history(end):
+    """Each series is given the seconds since its start, so that the time of day changes nothing."""
+    start = end - HISTORY
     for namespace, series in NAMESPACES.items():
         for name, value in series.items():
             job = "" if SCHEDULER in name else f"{JOB}, "
             name = name.replace("{", f'{{{job}namespace="{namespace}", ')
+            base = start if "_timestamp_seconds" in name else 0
             if value:
-                yield from (f"{name} {value(at)} {at * 1000}" for at in range(end - HISTORY, end + 1, STEP))
+                yield from (f"{name} {base + value(at)} {(start + at) * 1000}" for at in range(0, HISTORY + 1, STEP))
 
 
 def narrowed(rule, namespace):
