@@ -1,6 +1,6 @@
 """The one door to the engine, for the server, the controllers and every tool."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
@@ -27,8 +27,10 @@ from extender.scheduling.cache_lag import SuspectedLag
 from extender.scheduling.decisions import Decisions
 from extender.scheduling.evictions import PendingEviction, PendingEvictions
 from extender.scheduling.gangs import outlook
+from extender.scheduling.gangs.gang import Gang, planned_members
 from extender.scheduling.gangs.registry import GangRegistry
 from extender.scheduling.gangs.steering import Steering
+from extender.scheduling.gangs.yielding import preempt_beside_plans, yield_in_filter
 from extender.scheduling.leadership import Leadership
 from extender.scheduling.nominations import Nominations
 from extender.scheduling.reservations import Reservations
@@ -109,7 +111,10 @@ class Extender:
         return Scores(self.policy, pod, view.without_nominated(), stats)
 
     @limited
-    def preemption(self, pod: Pod, proposals: Mapping[str, Proposal], stats: Stats = UNRECORDED) -> Preemption:
+    def preemption(
+        self, pod: Pod, proposals: Mapping[str, Proposal], stats: Stats = UNRECORDED, *, yielding: Sequence[Gang] = ()
+    ) -> Preemption:
+        """As if the plans of the `yielding` gangs had ended."""
         circumstances = Circumstances(
             self.evictions.charges(pod),
             self.nominations.known_to_scheduler(pod),
@@ -117,6 +122,9 @@ class Extender:
             self.evictions.going() if self.policy.gangs else (),
         )
         view = self.view_for(pod, View.of(self.cluster, []))
+        if self.gangs.planned:
+            proposals = self.gangs.plans.sparing_members(proposals, pod.priority, yielding)
+            view = view.assuming(removed=planned_members(yielding))
         return Preemption(self.policy, pod, view, proposals, circumstances, stats)
 
     def leaving(self, node: str, pod: Pod) -> list[Pod]:
@@ -134,10 +142,16 @@ class Extender:
         return bool(gangs and not gangs.audit and gangs.membership(pod, self.cluster.namespace(pod.namespace)))
 
     @limited
-    def could_have(self, pod: Pod, node: str) -> bool:
-        """Whether the pod passes on a node once the pods that are leaving it are gone."""
-        known = node in self.cluster.nodes.rows
-        return known and self._passes_once_cleared(pod, self.view_for(pod, View.of(self.cluster, [node])))
+    def could_have(self, pod: Pod, node: str, *, beside_unconfirmed: bool = False) -> bool:
+        """Whether the pod passes on a node once the pods that are leaving it are gone.
+
+        Higher pods whose nomination is unconfirmed are left out, unless it is to pass `beside_unconfirmed` ones too.
+        """
+        if node not in self.cluster.nodes.rows:
+            return False
+        view = self.view_for(pod, View.of(self.cluster, [node]))
+        unconfirmed = () if beside_unconfirmed else self.nominations.unconfirmed_above(pod)
+        return self._passes_once_cleared(pod, view.assuming(removed=unconfirmed))
 
     def explain(self, pod: Pod, gang: outlook.Outlook | None = None) -> dict[str, Any]:
         """A server passes the outlook of the pod's `gang`, which it works out between calls."""
@@ -162,7 +176,7 @@ class Extender:
             return steered
         view = self.view_for(pod, offer.view)
         result = self.feasible_as_offered(pod, view, self.stats)
-        if self.gangs.planned and not result.passing.any() and self._steering.yield_in_filter(pod, view):
+        if self.gangs.planned and not result.passing.any() and yield_in_filter(self, pod, view):
             view = self.view_for(pod, offer.view.afresh())
             result = self.feasible_as_offered(pod, view)
         has_node, blockers = bool(np.count_nonzero(result.passing)), result.blockers()
@@ -201,8 +215,11 @@ class Extender:
         if self.policy.gangs:
             if steered := self._steering.preempt(pod):
                 return steered
-            proposals = self._steering.yield_in_preempt(pod, proposals)
-        result = self.preemption(pod, proposals, self.stats)
+            if not self.policy.gangs.preempt and self.is_gang_member(pod):
+                proposals = {}
+            result = preempt_beside_plans(self, pod, proposals)
+        else:
+            result = self.preemption(pod, proposals, self.stats)
         if result.chosen:
             preempting.note_choice(self, pod, result)
         else:

@@ -62,7 +62,8 @@ def _feasibility(extender: Extender, entry: UnschedulablePod) -> Feasibility:
         return _unfinished(extender, blockers)
     nodes, depends_on, until = 0, _open_to_pod_changes(view, result), math.inf
     if entry.proposals:
-        preemption = extender.preemption(pod, entry.proposals)
+        yielding = extender.gangs.plans.below(pod.priority, on=entry.proposals)
+        preemption = extender.preemption(pod, entry.proposals, yielding=yielding)
         nodes = row_set(view.on(each.node for each in preemption.with_outcome("chosen", "outranked")).rows)
         depends_on |= row_set(view.on(entry.proposals.keys() & view.cluster.nodes.rows.keys()).rows)
         until = preemption.appraiser.protected_until

@@ -166,6 +166,21 @@ class Nominations:
             self._review(each, now)
         return [each for each in nominated if not self._is_void(each)]
 
+    def unconfirmed_above(self, pod: Pod) -> list[Pod]:
+        """The pods of higher priority that have a place here, but are not shown as nominated to it.
+
+        The scheduler may reject the reply that gave one its place, or never get it. If a lower preemptor lost its own
+        place to that pod at once, it would evict a second victim while the first one's room stood empty.
+        """
+        shown = self._cluster.nominated
+        above = [each.pod for each in self._expected.values() if each.pod.priority > pod.priority]
+        return [
+            each
+            for each in above
+            if each.uid not in self._cluster.assumed
+            and not (each.uid in shown and shown[each.uid].nominated_node == each.node_name)
+        ]
+
     def void(self, pod: Pod) -> list[Pod]:
         """Those that `against` last left out."""
         nominated = self.known_to_scheduler(pod) if self._reviews else []
@@ -198,7 +213,8 @@ class Nominations:
             rivals = [each for each in self.known_to_scheduler(pod) if not self._is_void(each)]
             if stood:  # Of two equals, the one that had the place first keeps it.
                 rivals = [each for each in rivals if each.priority > pod.priority or self._last_review(each)]
-            void = not self._could_have(pod, View.of(self._cluster, [pod.node_name]).assuming(nominated=rivals))
+            view = View.of(self._cluster, [pod.node_name]).assuming(nominated=rivals)
+            void = not self._could_have(pod, view.assuming(removed=self.unconfirmed_above(pod)))
         if void and not was_void:
             self._cluster.note_change_on(pod.node_name)
         self._reviews[pod.uid] = _Review(pod.node_name, void, now)

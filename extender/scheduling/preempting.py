@@ -20,8 +20,11 @@ def deferral(extender: "Extender", pod: Pod, proposals: Mapping[str, Proposal]) 
     if (entry := extender.unschedulable.by_uid.get(pod.uid)) and entry.out_of_time:
         return Deferral("were held back, as other nodes could not be checked within the time limit")
     cleared = extender.evictions.node(pod)
-    if earlier := extender.evictions.deferral(pod, proposals, could_have_node=extender.could_have(pod, cleared)):
+    could_have_node = extender.could_have(pod, cleared)
+    if earlier := extender.evictions.deferral(pod, proposals, could_have_node=could_have_node):
         return earlier
+    if could_have_node and not extender.could_have(pod, cleared, beside_unconfirmed=True):
+        return Deferral("were held back, as a pod of higher priority may yet leave this one its place")
     in_doubt = [each.node for each in extender.reservations.unsettled()]
     if cleared in in_doubt:
         return Deferral("were held back, as a bind to the node of the pod's earlier victims may yet fail")

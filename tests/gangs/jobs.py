@@ -6,6 +6,7 @@ from tests.builders import node, pod
 
 GPU, RACK, ZONE = "nvidia.com/gpu", "example.com/rack", "topology.kubernetes.io/zone"
 IN_ONE_RACK = {"topology": {"required": RACK}}
+PREEMPTING = {**IN_ONE_RACK, "preempt": True}
 
 
 def rack(name, size, *, gpus=1, zone="z", labels=None, **fields):
@@ -29,8 +30,8 @@ def filler(where, *, gpus=1, name=None, **fields):
     return pod(name or f"on-{where}", node=where, requests={GPU: gpus}, **fields)
 
 
-def single(name="p", **fields):
-    return pod(name, requests={GPU: 1}, **fields)
+def single(name="p", *, gpus=1, **fields):
+    return pod(name, requests={GPU: gpus}, **fields)
 
 
 def repelling(gang):

@@ -3,10 +3,9 @@
 import pytest
 
 from tests.builders import pod
-from tests.gangs.jobs import GPU, IN_ONE_RACK, filler, job, name_of, rack
+from tests.gangs.jobs import GPU, PREEMPTING, filler, job, name_of, rack
 from tests.gangs.stage import Stage
 
-PREEMPTING = {**IN_ONE_RACK, "preempt": True}
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 

@@ -10,12 +10,11 @@ from extender.engine.gangs import search
 from extender.scheduling.gangs.planning import Planning
 from extender.support.cpu_limit import OutOfTime
 from tests.builders import budget, node, pod
-from tests.gangs.jobs import GPU, IN_ONE_RACK, RACK, ZONE, filler, job, member, rack, racks_of, repelling
+from tests.gangs.jobs import GPU, IN_ONE_RACK, PREEMPTING, RACK, ZONE, filler, job, member, rack, racks_of, repelling
 from tests.gangs.stage import Stage
 
 LEVELS = {"levels": [RACK, ZONE]}
 REQUIRED, PREFERRED = (f"kueue.x-k8s.io/podset-{kind}-topology" for kind in ("required", "preferred"))
-PREEMPTING = {**IN_ONE_RACK, "preempt": True}
 
 
 def fleet():

@@ -19,6 +19,12 @@ def urgent(name="urgent", *, cpu=4, priority=1000, **fields):
     return pod(name, cpu=cpu, priority=priority, **fields)
 
 
+def shown(waiting, nominated="", reason="Unschedulable"):
+    """A pending pod, as the watch shows it once the scheduler has tried it."""
+    condition = {"type": "PodScheduled", "status": "False", "reason": reason}
+    return waiting | {"status": {"nominatedNodeName": nominated, "conditions": [condition]}}
+
+
 def world(preemption, *objects, live=False, **policy):
     """Each node that a pod names has four cores, unless it is among the objects."""
     named = {each["spec"].get("nodeName") for each in objects if each["kind"] == "Pod"} - {None}
@@ -55,8 +61,8 @@ def evicts(world, preemptor, *victims, **options):
     return {name: [names[each["UID"]] for each in chosen["Pods"]] for name, chosen in answer.items()}
 
 
-def scheduler_did_nothing(world):
+def scheduler_did_nothing(world, *, after=10):
     """Reads of all pending victims have shown them running."""
-    world.catch_up(after=10)
+    world.catch_up(after=after)
     for eviction in world.extender.evictions.overdue():
         world.extender.not_evicted(eviction)

@@ -13,15 +13,10 @@ from tests.controllers.patches import Patches
 from tests.engines import World
 from tests.gangs.jobs import filler, job, member, rack, single
 from tests.gangs.stage import Stage
-from tests.preemption.asking import evicts, urgent, world
+from tests.preemption.asking import evicts, scheduler_did_nothing, shown, urgent, world
 
 WEB = {"app": "web"}
 ONE_PER_ZONE = [{"type": "PodLimit", "max": 1, "match": {"podSelector": "app=web"}, "topologyKey": "zone"}]
-
-
-def shown(waiting, nominated="", reason="Unschedulable"):
-    condition = {"type": "PodScheduled", "status": "False", "reason": reason}
-    return waiting | {"status": {"nominatedNodeName": nominated, "conditions": [condition]}}
 
 
 def fails_on(scene, waiting, name):
@@ -155,6 +150,45 @@ def test_a_place_is_lost_to_a_higher_pod_only_once_its_bind_has_succeeded(emptie
     (reservations.accepted if lands else reservations.rejected)(reservations[uid("higher")])
     assert not emptied.fits(urgent("equal"))
     assert evicts(emptied, urgent(), elsewhere) if lands else emptied.fits(urgent()) == {"a"}
+
+
+class TestAHigherPodsReply:
+    """It names the emptied node, or one under the same limit. The scheduler may reject it, or never get it."""
+
+    @pytest.fixture(params=["a", "b"], ids=["on its node", "under its limit"])
+    def scene(self, request):
+        self.first, self.higher = urgent(cpu=2, labels=WEB), urgent("higher", priority=2000, labels=WEB)
+        self.elsewhere, self.node = pod("elsewhere", node="c", cpu=4), request.param
+        running = {name: pod(f"on-{name}", node=name, cpu=cpu) for name, cpu in (("a", 2), ("b", 4))}
+        nodes = [node(name, labels={"zone": zone}) for name, zone in ("a1", "b1", "c2")]
+        pods = [victim := pod("victim", node="a", cpu=2), *running.values(), self.elsewhere, self.first, self.higher]
+        scene = World({"filters": ONE_PER_ZONE}, *nodes, *pods, live=True)
+        assert evicts(scene, self.first, victim)
+        scene.put(shown(self.first, "a"))
+        scene.remove(victim)
+        scene.catch_up(after=5)
+        assert evicts(scene, self.higher, running[self.node])
+        assert not scene.fits(self.first, ["a"])
+        scene.catch_up(after=2)
+        assert not evicts(scene, self.first, self.elsewhere)
+        return scene
+
+    async def test_the_place_is_still_there_if_the_scheduler_does_not_act_on_it(self, scene):
+        assert await written(scene) == []
+        scene.fits(pod("other"))  # Any call reviews the nominations.
+        scheduler_did_nothing(scene)
+        assert scene.fits(self.first) == {"a"}
+
+    def test_no_lower_pod_gets_the_place_meanwhile(self, scene):
+        scene.catch_up(after=8)
+        scene.fits(pod("other"))
+        scheduler_did_nothing(scene, after=0)
+        assert not scene.fits(pod("lower", cpu=2), ["a"])
+
+    def test_the_place_is_lost_once_the_watch_shows_the_nomination(self, scene):
+        scene.put(shown(self.higher, self.node))
+        assert scene.could_be_woken_for(self.first) == {"c"}
+        assert evicts(scene, self.first, self.elsewhere)
 
 
 @pytest.mark.parametrize("status", [200, 409])

@@ -35,6 +35,13 @@ class Proposal(NamedTuple):
     victims: Sequence[Pod | str]  # Whole, or by UID.
     violations: int = 0
 
+    def without(self, uids: Collection[str]) -> "Proposal":
+        left = [each for each in self.victims if (each if isinstance(each, str) else each.uid) not in uids]
+        return self._replace(victims=left)
+
+    def names_any(self, uids: Collection[str]) -> bool:
+        return len(self.without(uids).victims) < len(self.victims)
+
 
 @dataclass
 class Candidate:

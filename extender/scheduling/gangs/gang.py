@@ -130,6 +130,10 @@ class Gang:
         self.status = status
 
 
+def planned_members(gangs: Iterable[Gang]) -> list[Pod]:
+    return [pod for gang in gangs if gang.plan for pod in gang.plan.members.values()]
+
+
 def hand_to_waker(extender: "Extender", members: Iterable[Member]) -> None:
     """For members that are ordinary pods from now on. Those refused for their gang's sake must be woken."""
     for member in members:

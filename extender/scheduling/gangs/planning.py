@@ -14,7 +14,7 @@ from extender.engine.gangs.placing import place
 from extender.engine.gangs.search import STEP_LIMIT, Placement, Request, Search, Stale, Steps, Trial
 from extender.engine.gangs.survey import Survey
 from extender.kube.pod import Pod
-from extender.scheduling.gangs.gang import TOO_SLOW, Gang, Plan, State, Status
+from extender.scheduling.gangs.gang import TOO_SLOW, Gang, State, Status, planned_members
 from extender.scheduling.gangs.roster import no_room, waited
 from extender.support.cpu_limit import Limit, OutOfTime
 
@@ -42,9 +42,7 @@ class Answer(NamedTuple):
 def find_plan(extender: "Extender", request: Request, *, may_evict: bool = True) -> Steps[Answer]:
     """A question. Free room comes first, then that of gangs that must yield, and victims last. Raises Stale."""
     lead, nominated = _lowest(request), _nominated_against(extender, request)
-    yielding = [
-        pod for gang in extender.gangs.plans.below(lead.priority) if gang.plan for pod in gang.plan.members.values()
-    ]
+    yielding = planned_members(extender.gangs.plans.below(lead.priority))
     for ignored in [[], yielding] if yielding else [[]]:
         search = Search(extender.policy, extender.cluster, request, extender.schedulable, nominated, ignored)
         with Limit(STEP_LIMIT):
@@ -176,19 +174,38 @@ class Planning:
             if gang.request is request:
                 gang.set_status(no_room(request, gang.size), self._cluster.clock())
                 yield from self._close_nodes(gang, answer)
-        elif all(uid in gang.members and uid not in self._cluster.assumed for uid in answer.placement.members):
-            yield from self._adopt(gang, request, answer.search, answer.placement)
+            return
+        in_the_way = yield from self._plans_in_the_way(answer.search, answer.placement)
+        if all(uid in gang.members and uid not in self._cluster.assumed for uid in answer.placement.members):
+            yield from self._adopt(gang, request, answer.search, answer.placement, in_the_way)
 
-    def _adopt(self, gang: Gang, request: Request, search: Search, placement: Placement) -> Steps[None]:
+    def _plans_in_the_way(self, search: Search, placement: Placement) -> Steps[list[Gang]]:
+        """Those on the placement's nodes or, if it does not pass beside the others, all that the search left out."""
+        priority, nodes = search.request.priority, {pod.node_name for pod in placement.members.values()}
+        lower = self._plans.below(priority) if search.ignored else []
+        on_its_nodes = self._plans.below(priority, on=nodes) if lower else []
+        if on_its_nodes == lower:
+            return lower
+        search.ignored = planned_members(on_its_nodes)
+        trial = Trial(search, placement.domain, placement.victims.values())
+        trial.members = placement.members
+        for pod in placement.members.values():
+            yield from search.step()
+            if not self._passes(pod, trial):
+                return lower
+        return on_its_nodes
+
+    def _adopt(
+        self, gang: Gang, request: Request, search: Search, placement: Placement, in_the_way: list[Gang]
+    ) -> Steps[None]:
         gangs, nodes = self._gangs, {pod.node_name for pod in placement.members.values()}
-        lower = gangs.plans.below(request.priority) if search.ignored else []
-        in_the_way = [each for each in lower if each.plan and nodes & _nodes(each.plan)]
-        for other in in_the_way or lower:
-            gangs.plans.end(other, "yielded", "yielded its room to a gang of higher priority")
+        for other in gangs.plans.below(request.priority):  # One may have been committed during a pause.
+            if other in in_the_way:
+                gangs.plans.end(other, "yielded", "yielded its room to a gang of higher priority")
         if search.pauses:  # Before reserving, which would make a nomination to the same room look void.
             search.nominated = _nominated_against(self._extender, request)
         plan = gangs.plans.reserve(gang, request, placement)
-        if search.pauses or lower:  # The cluster may have changed since the first members were placed.
+        if search.pauses or in_the_way:  # The cluster may have changed since the first members were placed.
             search.ignored = ()
             trial = Trial(search, placement.domain, placement.victims.values())
             for pod in list(placement.members.values()):
@@ -227,7 +244,3 @@ def _lowest(request: Request) -> Pod:
 def _nominated_against(extender: "Extender", request: Request) -> list[Pod]:
     uids = {pod.uid for pod in request.members}
     return [pod for pod in extender.nominations.against(_lowest(request)) if pod.uid not in uids]
-
-
-def _nodes(plan: Plan) -> set[str]:
-    return {pod.node_name for pod in plan.members.values()}

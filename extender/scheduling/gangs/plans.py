@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -10,11 +10,21 @@ from msgspec.structs import replace
 from extender.cache.closure import GangKey
 from extender.cache.view import View
 from extender.engine.gangs.search import Placement, Request
+from extender.engine.preemption.decision import Proposal
 from extender.engine.stats import Histogram
 from extender.kube.pod import Pod
 from extender.scheduling import reservations, unschedulable
 from extender.scheduling.gangs.closures import Closures
-from extender.scheduling.gangs.gang import UNPLANNED, Gang, NodeState, Plan, State, Status, hand_to_waker
+from extender.scheduling.gangs.gang import (
+    UNPLANNED,
+    Gang,
+    NodeState,
+    Plan,
+    State,
+    Status,
+    hand_to_waker,
+    planned_members,
+)
 from extender.scheduling.gangs.roster import waited
 from extender.scheduling.gangs.signals import Signals
 from extender.support import cpu_limit
@@ -162,11 +172,21 @@ class Plans:
         self._signals.free_room()
         log.warning("gang's plan ended", extra=fields | {"result": result, "cause": cause})
 
-    def below(self, priority: int) -> list[Gang]:
-        """The gangs whose plans must yield to this priority, the lowest and newest first."""
-        gangs = reversed(self.gangs.values())
+    def below(self, priority: int, *, on: Container[str] | None = None) -> list[Gang]:
+        """The gangs whose plans must yield to this priority, the lowest and newest first. `on` asks for some nodes."""
+        gangs = [*reversed(self.gangs.values())]
+        if on is not None:
+            gangs = [gang for gang in gangs if any(pod.node_name in on for pod in planned_members([gang]))]
         priorities = {each: each.plan.request.priority for each in gangs if each.plan and each.plan.yields}
         return sorted((each for each in priorities if priorities[each] < priority), key=priorities.__getitem__)
+
+    def sparing_members(
+        self, proposals: Mapping[str, Proposal], priority: int, yielding: Sequence[Gang]
+    ) -> dict[str, Proposal]:
+        """The proposals without the members of `yielding` plans, and without nodes where others' would be evicted."""
+        ending = {pod.uid for pod in planned_members(yielding)}
+        spared = {pod.uid for pod in planned_members(self.below(priority))} - ending
+        return {node: each.without(ending) for node, each in proposals.items() if not each.names_any(spared)}
 
     def leaving(self, node: str, priority: int) -> set[str]:
         """The UIDs on a node that a pod of this priority can expect to go: members that yield, and others' victims."""

@@ -1,4 +1,4 @@
-"""What filter and preempt answer for a member, and for a pod of higher priority that needs a plan's room."""
+"""What filter and preempt answer for a gang's member."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 # only once other members have been placed.
 _NOT_OFFERED_FOR = 3
 _WAKE_AGAIN_AFTER = 0.5
-_YIELDED = "yielded its room to a pod of higher priority"
 
 
 class Steering:
@@ -91,60 +90,6 @@ class Steering:
             extender.stats.candidates["chosen"] += 1
         return result
 
-    def yield_in_filter(self, pod: Pod, view: View) -> bool:
-        """For a pod that has no node. True if plans have ended to give it one."""
-        lower = self._plans.below(pod.priority)
-        if not lower or self._awaits_own_victims(pod):
-            return False
-        for gangs in [*([each] for each in lower), lower]:
-            held = [member for each in gangs if each.plan for member in each.plan.members.values()]
-            if self._extender.feasible_as_offered(pod, view.assuming(removed=held)).passing.any():
-                for gang in gangs:
-                    self._plans.end(gang, "yielded", _YIELDED)
-                return True
-        return False
-
-    def yield_in_preempt(self, pod: Pod, proposals: Mapping[str, Proposal]) -> Mapping[str, Proposal]:
-        """The proposals to go on with.
-
-        The scheduler takes a member that waits at the barrier for a running pod, and would delete it. Ending the plan
-        frees the same room, and costs the job nothing.
-        """
-        extender = self._extender
-        if not self._gangs.settings.preempt and extender.is_gang_member(pod):
-            return {}
-        for gang in self._plans.below(pod.priority):
-            held = gang.plan.members if gang.plan else {}
-            nodes = {each.node_name for each in held.values()} & proposals.keys() & self._cluster.nodes.rows.keys()
-            if not nodes:
-                continue
-            rest = {node: _without(proposals[node], held) for node in sorted(nodes)}
-            view = extender.view_for(pod, View.of(self._cluster, [node for node in rest if not rest[node].victims]))
-            view = view.assuming(removed=[*held.values()])
-            if free := view.names(extender.feasible_as_offered(pod, view).passing):
-                self._plans.end(gang, "yielded", _YIELDED)
-                extender.nominations.expect(pod, free[0])
-                return {}
-            without_members = {node: each for node, each in proposals.items() if rest.get(node, each) is each}
-            if extender.preemption(pod, _untouched(proposals, nodes)).chosen:
-                proposals = without_members
-            elif self._preemption(pod, view, rest, UNRECORDED).chosen:
-                self._plans.end(gang, "yielded", _YIELDED)
-                proposals = rest
-        return proposals
-
-    def _awaits_own_victims(self, pod: Pod) -> bool:
-        """Whether the pod will fit beside the plans on its nominated node, once the pods that are ending there have.
-
-        The scheduler tries a preemptor again while its victims end. If a plan yielded to it then, the pod would start
-        only a little sooner, and the gang would have evicted for nothing.
-        """
-        if (node := pod.nominated_node) not in self._cluster.nodes.rows:
-            return False
-        ending = [each for each in self._cluster.pods_on(node).values() if each.terminating]
-        view = self._extender.view_for(pod, View.of(self._cluster, [node])).assuming(removed=ending)
-        return bool(ending and self._extender.feasible_as_offered(pod, view).passing[0])
-
     def _pass_only(self, index: int, pod: Pod, offer: Offer, result: FilterResult) -> FilterResult:
         result.keep_only([index])
         self._extender.decisions.filtered(pod, offer, result)
@@ -193,12 +138,3 @@ class Steering:
             if (passing & nodes).any():
                 return volumes.choose_node(self._extender.policy, pod, view, passing & nodes, None)
         return None
-
-
-def _without(proposal: Proposal, held: Mapping[str, Pod]) -> Proposal:
-    victims = [each for each in proposal.victims if (each if isinstance(each, str) else each.uid) not in held]
-    return proposal if len(victims) == len(proposal.victims) else proposal._replace(victims=victims)
-
-
-def _untouched(proposals: Mapping[str, Proposal], nodes: set[str]) -> dict[str, Proposal]:
-    return {node: each for node, each in proposals.items() if node not in nodes}
