@@ -11,22 +11,24 @@ from extender.kube.pod import Pod, parse_pod
 # With the read that may follow, within the 10 s that the scheduler waits, as `scheduler-config` sets it.
 TIMEOUT = 7
 _LAST_TRY_NEEDS = 4
+_SHORTEST_TIMEOUT = 1
 
 
 async def create_binding(
-    api: Api, pod: Pod, version: str, annotations: Mapping[str, str], hung_up: Callable[[], bool]
+    api: Api, pod: Pod, version: str, annotations: Mapping[str, str], hung_up: Callable[[], bool], *, spent: float = 0
 ) -> None:
     """Bind a pod to its `node_name`. The annotations reach the pod in the same write.
 
     A Binding can be held up on its way until the scheduler, or another replica's, has given the room away. By then that
     scheduler has as a rule written to the pod's status. So the Binding is only for this `version` of the pod, and is
-    repeated for a later one only while the caller still waits for it.
+    repeated for a later one only while the caller still waits for it. The seconds that the bind call has already
+    `spent` come off its time.
     """
     # The UID keeps a recreated pod of the same name from being bound.
     metadata = {"name": pod.name, "namespace": pod.namespace, "uid": pod.uid, "annotations": annotations}
     binding = {"apiVersion": "v1", "kind": "Binding", "target": {"kind": "Node", "name": pod.node_name}}
     path, loop = pod_path(pod.namespace, pod.name), asyncio.get_running_loop()
-    deadline = loop.time() + TIMEOUT
+    deadline = loop.time() + max(TIMEOUT - spent, _SHORTEST_TIMEOUT)
     while True:
         try:
             left = round(deadline - loop.time(), 1)

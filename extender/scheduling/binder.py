@@ -5,12 +5,12 @@ import logging
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
+from time import monotonic
 from typing import TYPE_CHECKING, NamedTuple
 
 from extender.apiserver.errors import ApiError
 from extender.cache.tally import REQUESTS
 from extender.cache.view import View
-from extender.engine.filtering import is_limited
 from extender.kube.meta import identify
 from extender.kube.pod import Pod
 from extender.protocol.calls import Binding
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_HAND_OVER_TIMEOUT = 0.5  # What the Binding and the read after it leave of the scheduler's ten seconds.
+_HAND_OVER_TIMEOUT = 0.5
 RESULTS = ("success", "duplicate", "refused", "error")
 
 
@@ -96,6 +96,7 @@ class Binder:
             del self._under_way[binding.uid]
 
     async def _attempt(self, binding: Binding, hung_up: Callable[[], bool]) -> Outcome:
+        came = monotonic()
         if not self._source.has_cluster:
             return Outcome("error", "the extender runs with --no-cluster and cannot bind: leave out bindVerb")
         pod = self._at_hand(binding) or await self._source.fetch_pod(binding.namespace, binding.name)
@@ -103,28 +104,21 @@ class Binder:
             return Outcome("error", "the pod was not found")
         if pod.uid != binding.uid:
             return Outcome("error", "the pod has been replaced by another of the same name")
-        policy = self._extender.policy
-        behind = not (self.takeover.caught_up or pod.scheduling_group)
-        behind = behind and is_limited(policy, pod, View.of(self._cluster, []))
-        if not policy.gangs:
-            return await self._reserve_and_write(pod, binding, hung_up, behind=behind)
+        if not self._extender.policy.gangs:
+            return await self._reserve_and_write(pod, binding, hung_up, came)
         # Its plan already holds its room, and a refusal after the barrier would split its gang.
-        if behind and self._extender.gangs.planned_domain(pod) is not None:
-            if not await self.takeover.catch_up():
-                return _NOT_CAUGHT_UP
-            behind = False
+        if self._is_planned(pod) and self.takeover.holds_up(pod) and not await self.takeover.catch_up():
+            return _NOT_CAUGHT_UP
+        spent = (
+            monotonic() - came
+        )  # The wait at the barrier does not count: the scheduler's timeout allows for it.
         async with self._barrier.passed(pod, binding.node, hung_up) as reason:
             if reason:
                 return Outcome("refused", reason)
-            return await self._reserve_and_write(pod, binding, hung_up, behind=behind)
+            return await self._reserve_and_write(pod, binding, hung_up, monotonic() - spent)
 
-    async def _reserve_and_write(
-        self, pod: Pod, binding: Binding, hung_up: Callable[[], bool], *, behind: bool
-    ) -> Outcome:
-        """With `behind`, the cache may lack another replica's last binds, so the write waits for the watch.
-
-        The room is taken before that wait. The scheduler goes on placing pods, and they must count this one.
-        """
+    async def _reserve_and_write(self, pod: Pod, binding: Binding, hung_up: Callable[[], bool], came: float) -> Outcome:
+        """The room is taken before any wait. The scheduler goes on placing pods, and they must count this one."""
         # From here to the reservation there is no await, so no other bind can take the same room.
         if outcome := self._obstacle(pod, binding.node):
             return outcome
@@ -136,17 +130,21 @@ class Binder:
         if reason := self._extender.reserve(pod, binding.node):
             return _no_longer_passes(binding.node, reason)
         reservation = self._reservations[pod.uid]
+        planned = self._is_planned(pod)  # Then it has waited for the watch, and its siblings keep their room.
+        behind = not planned and self.takeover.holds_up(pod)
         if behind and (outcome := await self._obstacle_once_caught_up(pod, binding.node, hung_up, held=held)):
             self._reservations.rejected(reservation)
             return outcome
-        planned = self._extender.gangs.planned_domain(pod) is not None  # Its siblings keep their room if they fail.
         relied_on = set() if planned else self.siblings.relied_on(pod, binding.node)
         if relied_on and (not await self._all_succeed(relied_on) or hung_up()):
             self._reservations.rejected(reservation)
             return Outcome("refused", f"{binding.node} passes only once other pods of the same controller are bound")
-        await self._write(reservation, hung_up)
+        await self._write(reservation, hung_up, came)
         self._extender.filtered.pop(pod.uid, None)
         return Outcome("success")
+
+    def _is_planned(self, pod: Pod) -> bool:
+        return self._extender.gangs.planned_domain(pod) is not None
 
     async def _obstacle_once_caught_up(
         self, pod: Pod, node: str, hung_up: Callable[[], bool], *, held: bool
@@ -174,7 +172,7 @@ class Binder:
             return Outcome("error", "another pod has the same UID")
         return None
 
-    async def _write(self, reservation: Reservation, hung_up: Callable[[], bool]) -> None:
+    async def _write(self, reservation: Reservation, hung_up: Callable[[], bool], came: float) -> None:
         if not (api := self._source.api):
             self._cluster.set_pod(reservation.pod)  # A snapshot is all the cluster there is.
             return
@@ -184,7 +182,7 @@ class Binder:
             pod, view = reservation.pod, View.of(self._cluster, [reservation.node])
             annotations = binding_annotations(self._extender, pod, view)
             await self._hand_over(api, pod)
-            await create_binding(api, pod, self._version(pod), annotations, hung_up)
+            await create_binding(api, pod, self._version(pod), annotations, hung_up, spent=monotonic() - came)
         except ApiError as error:
             # A conflict may be with this very binding, made by an earlier call.
             if error.definite and error.status != 409:

@@ -16,7 +16,6 @@ from extender.support.clock import wait_until
 _BIND_CALL_WAIT = 0.1
 _RACE_LASTS = 0.5
 _ENTRY_BYTES = 1200
-# With the write and the read that may follow it, within the 10 s that the scheduler waits for a bind.
 BINDING_WAIT = 0.4
 
 

@@ -2,7 +2,10 @@
 
 import asyncio
 import math
+from collections.abc import Callable
 
+from extender.cache.view import View
+from extender.engine.filtering import is_limited
 from extender.kube.pod import Pod
 from extender.scheduling.extender import Extender
 from extender.sources.base import Source
@@ -42,21 +45,28 @@ class Takeover:
         """
         freshness = self._cluster.freshness
         freshness.take_over(self._cluster.clock())
-        while freshness.pods_as_of < freshness.taken_over:
-            self._source.catch_up()
-            await asyncio.sleep(_POLL)
+        await self._hurry_watch(until=lambda: freshness.pods_as_of >= freshness.taken_over)
 
     @property
     def caught_up(self) -> bool:
         return self._cluster.freshness.pods_as_of >= self._time
 
+    def holds_up(self, pod: Pod) -> bool:
+        """Whether the pod's bind must wait, as another replica's last binds could count against it."""
+        if self.caught_up or pod.scheduling_group:
+            return False
+        return is_limited(self._extender.policy, pod, View.of(self._cluster, []))
+
     async def catch_up(self) -> bool:
         """False if the watch has not caught up in the time that a bind can spare."""
         deadline = self._cluster.clock() + _PATIENCE
-        while not self.caught_up and self._cluster.clock() < deadline:
+        await self._hurry_watch(until=lambda: self.caught_up or self._cluster.clock() >= deadline)
+        return self.caught_up
+
+    async def _hurry_watch(self, until: Callable[[], bool]) -> None:
+        while not until():
             self._source.catch_up()
             await asyncio.sleep(_POLL)
-        return self.caught_up
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if old and new and new.node_name and new.uid not in self._cluster.assumed:

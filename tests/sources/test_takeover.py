@@ -1,9 +1,11 @@
 """The first binds of a replica, whose cache may lack those of the last leader."""
 
 import asyncio
+import time
 
 import pytest
 
+from extender.apiserver.bindings import TIMEOUT
 from tests.builders import node, pod
 from tests.gangs.jobs import member
 from tests.inprocess import eventually
@@ -44,6 +46,23 @@ async def test_a_bind_that_waits_for_the_watch_counts_meanwhile_and_is_filtered_
     assert ("no longer passes" in await call) == (bound is None)
     assert api.node_of("ours") == bound
     await eventually(lambda: not behind.cluster.assumed)
+
+
+async def test_the_wait_for_the_watch_comes_off_the_time_of_the_write(api, behind):
+    timeouts = []
+
+    async def noted(request, proceed):
+        timeouts.append(float(request.query["timeout"].removesuffix("s")))
+        return await proceed()
+
+    api.always["create pods/binding"] = noted
+    call = asyncio.create_task(behind.bind(OURS, "b"))
+    await eventually(lambda: behind.cluster.assumed)
+    waiting_since = time.monotonic()
+    await eventually(lambda: time.monotonic() > waiting_since + 0.3)
+    api.always["watch pods"].open()
+    assert await call == ""
+    assert timeouts[0] <= TIMEOUT - 0.3
 
 
 async def test_a_member_beyond_its_gangs_size_also_counts_while_it_waits(api, start):
