@@ -44,8 +44,8 @@ class Cluster:
         self.pending: dict[str, Pod] = {}  # By UID: those of `pods` without a node.
         self.nominated: dict[str, Pod] = {}  # By UID: those of `pending` with a nominated node.
         self.assumed: dict[str, Pod] = {}  # By UID: counted on a node, and not yet seen to be bound.
-        self.tentative: dict[str, Pod] = {}  # By UID: those of `assumed` with no Binding under way or known to be done.
-        self.held_for: dict[str, GangKey] = {}  # By UID: the gang whose plan holds one of `assumed`.
+        # By UID: those of `assumed` with no Binding under way or known to be done, with any gang whose plan holds it.
+        self.tentative: dict[str, GangKey | None] = {}
         self.closure: Closure | None = None
         self.namespaces: dict[str, Namespace] = {}
         self.budgets: dict[str, dict[str, DisruptionBudget]] = {}  # By namespace and name.
@@ -142,18 +142,14 @@ class Cluster:
 
     def set_tentative(self, pod: Pod, tentative: bool, gang: GangKey | None) -> None:
         """Of an assumed pod."""
-        if gang:
-            self.held_for[pod.uid] = gang
-        else:
-            self.held_for.pop(pod.uid, None)
         if tentative:
-            self.tentative[pod.uid] = pod
-        elif self.tentative.pop(pod.uid, None):
+            self.tentative[pod.uid] = gang
+        elif pod.uid in self.tentative:
+            del self.tentative[pod.uid]
             self.note_change_on(pod.node_name)
 
     def forget(self, uid: str) -> None:
         self.tentative.pop(uid, None)
-        self.held_for.pop(uid, None)
         if pod := self.assumed.pop(uid, None):
             self._unplace(pod)
 

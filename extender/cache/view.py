@@ -87,9 +87,9 @@ class View:
         view = self.without_nominated()
         if not self.cluster.tentative:
             return view
-        siblings = [each for each in self.cluster.tentative.values() if each.owner_uid == pod.owner_uid]
-        if gang := self.cluster.held_for.get(pod.uid):
-            siblings = [each for each in siblings if self.cluster.held_for.get(each.uid) != gang]
+        gang, assumed = self.cluster.tentative.get(pod.uid), self.cluster.assumed
+        others = [assumed[uid] for uid, held_for in self.cluster.tentative.items() if not gang or held_for != gang]
+        siblings = [each for each in others if each.owner_uid == pod.owner_uid]
         return view.assuming(removed=[each for each in siblings if each.uid not in view.added])
 
     def each_without(self, victims: Sequence[Sequence[Pod]]) -> "View":

@@ -231,12 +231,10 @@ class Extender:
     def reserve(self, pod: Pod, node: str) -> str | None:
         """Filter once more and take the room, or return the reason against it."""
         self._was_called = True
-        if node not in self.cluster.nodes.rows:
-            return NOT_YET_KNOWN
         result = self._filter_at_bind(pod, node, self.stats, held=self.reservations.held_node(pod.uid) == node)
-        if refusal := result.refusal(0):
+        if isinstance(result, str):
             self.reservations.release_hold(pod.uid)
-            return refusal.for_event(result.reason(0))
+            return result
         self.decisions.reserved(pod, result)
         self.reservations.begin_binding(pod, node)
         if (pod.nominated_node or self.evictions.node(pod)) and not self.gangs.needs_plan(pod.uid):
@@ -247,19 +245,21 @@ class Extender:
     @limited
     def refusal_at_bind(self, pod: Pod, node: str, *, held: bool) -> str | None:
         """The filters of `reserve` as a question. `held` is whether the pod had a hold there before its bind call."""
+        result = self._filter_at_bind(pod, node, UNRECORDED, held=held)
+        return result if isinstance(result, str) else None
+
+    def _filter_at_bind(self, pod: Pod, node: str, stats: Stats, *, held: bool) -> FilterResult | str:
+        """The result if the pod passes, and otherwise the reason against it."""
         if node not in self.cluster.nodes.rows:
             return NOT_YET_KNOWN
-        result = self._filter_at_bind(pod, node, UNRECORDED, held=held)
-        return refusal.for_event(result.reason(0)) if (refusal := result.refusal(0)) else None
-
-    def _filter_at_bind(self, pod: Pod, node: str, stats: Stats, *, held: bool) -> FilterResult:
         view = self.view_for(pod, View.of(self.cluster, [node]))
         if held:
             view = view.without_nominated()  # Those that were nominated before the hold were counted then.
         filters = self.policy.call_filters
         if pod.scheduling_group:  # The scheduler has placed all of the group, and one failed bind would split it.
             filters = [rule for rule in filters if not rule.is_limit]
-        return FilterResult(self.policy, pod, view, stats, filters)
+        result = FilterResult(self.policy, pod, view, stats, filters)
+        return refusal.for_event(result.reason(0)) if (refusal := result.refusal(0)) else result
 
     # Keeping the state current
 

@@ -67,7 +67,8 @@ class Plans:
             self.hold(gang, pod, pod.node_name)
             self._extender.unschedulable.forget(pod.uid)
         if placement.victims:
-            gang.plan.fitted = {uid: self._state_of(pod.node_name) for uid, pod in placement.members.items()}
+            states = {node: self._state_of(node) for node in {pod.node_name for pod in placement.members.values()}}
+            gang.plan.fitted = {uid: states[pod.node_name] for uid, pod in placement.members.items()}
         return gang.plan
 
     def hold(self, gang: Gang, pod: Pod, node: str) -> None:
@@ -101,13 +102,14 @@ class Plans:
         view = View.of(self._cluster, [member.node_name]).assuming(removed=[member])
         return bool(self._extender.feasible_as_offered(member, view).passing[0])
 
-    def keeps_its_room(self, plan: Plan, cleared: View) -> bool:
-        """Whether the members of a plan would still pass on their nodes. `cleared` is without the plan's victims.
+    def keeps_its_room(self, plan: Plan) -> bool:
+        """Whether the members of a plan would still pass on their nodes, once its victims have gone.
 
         A reservation does not stop a cordon, or a pod that another scheduler binds. Only members whose node has changed
         are filtered again, and only a few in one call, so that a large gang does not stall other calls.
         """
         changed = [pod for uid, pod in plan.members.items() if self._has_changed(pod.node_name, plan.fitted[uid])]
+        cleared = View.of(self._cluster, []).assuming(removed=self.victims_left(plan) if changed else ())
         first = {pod.node_name: pod for pod in changed}  # One for each node, as its members tend to fare alike.
         others = [pod for pod in changed if first[pod.node_name] is not pod]
         for member in [*first.values(), *others][:_FILTERED_PER_CALL]:

@@ -71,7 +71,7 @@ class Steering:
         if plan and gang.state is State.CLEARING and pod.uid in plan.members:
             left = self._plans.victims_left(plan)
             running = {each.uid for each in left if each.node_name == node and not each.terminating}
-            if running and not self._plans.keeps_its_room(plan, view.assuming(removed=left)):
+            if running and not self._plans.keeps_its_room(plan):
                 self._plans.end(gang, "refused", "had a member whose node no longer passed")
             elif running:
                 # A later plan can have reserved room on this node too, which only its own victims will free.
