@@ -107,11 +107,10 @@ class Binder:
         if not self._extender.policy.gangs:
             return await self._reserve_and_write(pod, binding, hung_up, came)
         # Its plan already holds its room, and a refusal after the barrier would split its gang.
-        if self._is_planned(pod) and self.takeover.holds_up(pod) and not await self.takeover.catch_up():
+        if self._extender.gangs.plan_of(pod) and self.takeover.holds_up(pod) and not await self.takeover.catch_up():
             return _NOT_CAUGHT_UP
-        spent = (
-            monotonic() - came
-        )  # The wait at the barrier does not count: the scheduler's timeout allows for it.
+        # The wait at the barrier does not count, as the scheduler's timeout allows for it.
+        spent = monotonic() - came
         async with self._barrier.passed(pod, binding.node, hung_up) as reason:
             if reason:
                 return Outcome("refused", reason)
@@ -130,21 +129,17 @@ class Binder:
         if reason := self._extender.reserve(pod, binding.node):
             return _no_longer_passes(binding.node, reason)
         reservation = self._reservations[pod.uid]
-        planned = self._is_planned(pod)  # Then it has waited for the watch, and its siblings keep their room.
-        behind = not planned and self.takeover.holds_up(pod)
+        # A member of a plan has waited before the barrier.
+        behind = self.takeover.holds_up(pod) and not self._extender.gangs.plan_of(pod)
         if behind and (outcome := await self._obstacle_once_caught_up(pod, binding.node, hung_up, held=held)):
             self._reservations.rejected(reservation)
             return outcome
-        relied_on = set() if planned else self.siblings.relied_on(pod, binding.node)
-        if relied_on and (not await self._all_succeed(relied_on) or hung_up()):
+        if not await self._has_its_siblings(pod, binding.node, hung_up, held=held):
             self._reservations.rejected(reservation)
             return Outcome("refused", f"{binding.node} passes only once other pods of the same controller are bound")
         await self._write(reservation, hung_up, came)
         self._extender.filtered.pop(pod.uid, None)
         return Outcome("success")
-
-    def _is_planned(self, pod: Pod) -> bool:
-        return self._extender.gangs.planned_domain(pod) is not None
 
     async def _obstacle_once_caught_up(
         self, pod: Pod, node: str, hung_up: Callable[[], bool], *, held: bool
@@ -157,6 +152,18 @@ class Binder:
             return outcome
         reason = self._extender.refusal_at_bind(pod, node, held=held)
         return _no_longer_passes(node, reason) if reason else None
+
+    async def _has_its_siblings(self, pod: Pod, node: str, hung_up: Callable[[], bool], *, held: bool) -> bool:
+        """Whether the pods of its controller that open the node to it are bound, or are being bound with it."""
+        if plan := self._extender.gangs.plan_of(pod):
+            if plan.quorum:
+                return True
+            # The rest of a started gang meets no barrier. Now that this member is no longer held, the filters leave out
+            # those that still are. If it needs one of them, the scheduler will send it again.
+            if self._extender.policy.relying_on_siblings and self._extender.refusal_at_bind(pod, node, held=held):
+                return False
+        relied_on = self.siblings.relied_on(pod, node)
+        return not relied_on or (await self._all_succeed(relied_on) and not hung_up())
 
     async def _all_succeed(self, uids: set[str]) -> bool:
         """Whether the bind calls under way for these pods do, within a short wait."""

@@ -262,6 +262,16 @@ async def test_under_a_share_the_members_of_one_plan_count_on_each_other():
     assert stage.bound() == held
 
 
+async def test_under_a_share_the_rest_of_a_started_gang_is_bound_outside_the_set_first():
+    started, rest = job("g", 4, owner="Job/g", on=["a0", "a1"] * 2)[:2], job("g", 4, owner="Job/g")[2:]
+    stage = Stage({}, *rack("a", 2, gpus=2), *started, *rest, filters=[HALF_ON_A1])
+    held = stage.plan()
+    outside, inside = sorted(rest, key=lambda each: held[each["metadata"]["name"]])
+    assert "passes only once other pods" in await (await stage.send(inside))
+    assert [await (await stage.send(each)) for each in (outside, inside)] == ["", ""]
+    assert sorted(stage.bound().values()) == ["a0", "a0", "a1", "a1"]
+
+
 def test_under_a_share_no_other_pod_counts_on_the_members_of_a_plan():
     nodes = [*rack("a", 1, gpus=2), rack("a", 2, gpus=0)[1]]
     stage = Stage({}, *nodes, *job("g", 2, owner="Job/g"), filters=[HALF_ON_A1])

@@ -10,7 +10,7 @@ from extender.scheduling.gangs.planning import Planning
 from extender.support.pacing import at_once
 from tests.builders import node, pod, uid
 from tests.controllers.patches import Patches
-from tests.engines import World
+from tests.engines import World, record
 from tests.gangs.jobs import filler, job, member, rack, single
 from tests.gangs.stage import Stage
 from tests.preemption.asking import evicts, scheduler_did_nothing, shown, urgent, world
@@ -150,6 +150,20 @@ def test_a_place_is_lost_to_a_higher_pod_only_once_its_bind_has_succeeded(emptie
     (reservations.accepted if lands else reservations.rejected)(reservations[uid("higher")])
     assert not emptied.fits(urgent("equal"))
     assert evicts(emptied, urgent(), elsewhere) if lands else emptied.fits(urgent()) == {"a"}
+
+
+def test_a_preemptor_that_was_deferred_on_its_own_node_is_woken_for_that_node():
+    first, higher = urgent(cpu=2), urgent("higher", cpu=2, priority=2000)
+    victims, kept = [pod(f"victim-{i}", node="a", cpu=2) for i in range(2)], pod("kept", node="b", cpu=4, labels=WEB)
+    scene = world({"protect": [{"match": {"podSelector": "app=web"}}]}, *victims, kept, first, higher, live=True)
+    assert evicts(scene, first, victims[0])
+    scene.put(shown(first, "a"))
+    scene.remove(victims[0])
+    scene.catch_up(after=5)
+    scene.extender.nominations.expect(record(higher), "a")
+    assert not evicts(scene, first, victims[1], kept)
+    scene.put(urgent("higher", cpu=2, priority=2000, node="a"))
+    assert scene.could_be_woken_for(first) == {"a"}
 
 
 class TestAHigherPodsReply:

@@ -176,24 +176,27 @@ class Planning:
                 yield from self._close_nodes(gang, answer)
             return
         in_the_way = yield from self._plans_in_the_way(answer.search, answer.placement)
-        if all(uid in gang.members and uid not in self._cluster.assumed for uid in answer.placement.members):
+        unplaced = all(uid in gang.members and uid not in self._cluster.assumed for uid in answer.placement.members)
+        if unplaced and in_the_way is not None:
             yield from self._adopt(gang, request, answer.search, answer.placement, in_the_way)
 
-    def _plans_in_the_way(self, search: Search, placement: Placement) -> Steps[list[Gang]]:
-        """Those on the placement's nodes or, if it does not pass beside the others, all that the search left out."""
-        priority, nodes = search.request.priority, {pod.node_name for pod in placement.members.values()}
-        lower = self._plans.below(priority) if search.ignored else []
-        on_its_nodes = self._plans.below(priority, on=nodes) if lower else []
-        if on_its_nodes == lower:
-            return lower
-        search.ignored = planned_members(on_its_nodes)
-        trial = Trial(search, placement.domain, placement.victims.values())
-        trial.members = placement.members
-        for pod in placement.members.values():
-            yield from search.step()
-            if not self._passes(pod, trial):
-                return lower
-        return on_its_nodes
+    def _plans_in_the_way(self, search: Search, placement: Placement) -> Steps[list[Gang] | None]:
+        """The lower plans on the placement's nodes or, if that is not enough, all. None if it has lost its room."""
+        if not search.ignored:
+            return []
+        for nodes in ({pod.node_name for pod in placement.members.values()}, None):
+            gangs = self._plans.below(search.request.priority, on=nodes)
+            search.ignored = planned_members(gangs)
+            search.nominated = _nominated_against(self._extender, search.request)
+            trial = Trial(search, placement.domain, placement.victims.values())
+            trial.members = placement.members
+            for pod in placement.members.values():
+                yield from search.step()
+                if not self._passes(pod, trial):
+                    break
+            else:
+                return gangs
+        return None
 
     def _adopt(
         self, gang: Gang, request: Request, search: Search, placement: Placement, in_the_way: list[Gang]

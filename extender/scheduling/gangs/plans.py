@@ -175,7 +175,10 @@ class Plans:
         log.warning("gang's plan ended", extra=fields | {"result": result, "cause": cause})
 
     def below(self, priority: int, *, on: Container[str] | None = None) -> list[Gang]:
-        """The gangs whose plans must yield to this priority, the lowest and newest first. `on` asks for some nodes."""
+        """The gangs whose plans must yield to this priority, the lowest and newest first.
+
+        With `on`, only those with a member on one of these nodes.
+        """
         gangs = [*reversed(self.gangs.values())]
         if on is not None:
             gangs = [gang for gang in gangs if any(pod.node_name in on for pod in planned_members([gang]))]

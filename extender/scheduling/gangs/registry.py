@@ -9,7 +9,7 @@ from extender.engine.gangs.search import Request
 from extender.kube.pod import Pod
 from extender.rules.gangs.settings import Gangs
 from extender.scheduling.gangs.closures import Closures
-from extender.scheduling.gangs.gang import Gang, Member, State, Status, hand_to_waker
+from extender.scheduling.gangs.gang import Gang, Member, Plan, State, Status, hand_to_waker
 from extender.scheduling.gangs.plans import Plans
 from extender.scheduling.gangs.roster import roster
 from extender.scheduling.gangs.signals import Signals
@@ -47,12 +47,14 @@ class GangRegistry:
         gang = self._by_member.get(uid)
         return bool(gang and gang.state is not State.WHOLE and not self.settings.audit)
 
-    def planned_domain(self, pod: Pod) -> str | None:
-        """None unless the pod is in a plan. Empty if it is in no one domain."""
+    def plan_of(self, pod: Pod) -> Plan | None:
         gang = self._by_member.get(pod.uid)
-        if not (gang and (plan := gang.plan) and pod.uid in plan.members):
-            return None
-        return plan.domain.name if plan.members[pod.uid].node_name in plan.domain.nodes else ""
+        return gang.plan if gang and gang.plan and pod.uid in gang.plan.members else None
+
+    def planned_domain(self, pod: Pod) -> str:
+        """Empty unless the pod is in a plan, and in its domain."""
+        plan = self.plan_of(pod)
+        return plan.domain.name if plan and plan.members[pod.uid].node_name in plan.domain.nodes else ""
 
     def gather(self) -> Iterator[None]:
         """Find the members among all pending pods. After this, the watch keeps them current."""

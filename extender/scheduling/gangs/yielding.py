@@ -11,6 +11,7 @@ from extender.cache.view import View
 from extender.engine.preemption.decision import Preemption, Proposal
 from extender.kube.pod import Pod
 from extender.scheduling.gangs.gang import Gang, planned_members
+from extender.support import cpu_limit
 
 if TYPE_CHECKING:
     from extender.scheduling.extender import Extender
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 def yield_in_filter(extender: "Extender", pod: Pod, view: View) -> bool:
     """For a pod that has no node. True if plans have ended to give it one."""
     lower = extender.gangs.plans.below(pod.priority)
-    return bool(lower) and not _awaits_own_victims(extender, pod) and bool(_yield_nodes(extender, pod, view, lower))
+    return bool(lower and _yield_nodes(extender, pod, lower, lambda members: view))
 
 
 def preempt_beside_plans(extender: "Extender", pod: Pod, proposals: Mapping[str, Proposal]) -> Preemption:
@@ -30,17 +31,20 @@ def preempt_beside_plans(extender: "Extender", pod: Pod, proposals: Mapping[str,
     if not (lower := extender.gangs.plans.below(pod.priority, on=proposals)):
         return extender.preemption(pod, proposals, extender.stats)
 
-    members = {each.uid for each in planned_members(lower)}
-    only_members = [node for node, each in proposals.items() if each.victims and not each.without(members).victims]
-    view = extender.view_for(pod, View.of(extender.cluster, sorted(extender.cluster.nodes.rows.keys() & only_members)))
-    if free := _yield_nodes(extender, pod, view, lower):
+    def needing_no_victims(members: list[Pod]) -> View:
+        """Every member that the scheduler names must go, as it may have reasons that our filters do not see."""
+        uids, known = {each.uid for each in members}, extender.cluster.nodes.rows
+        nodes = [node for node, each in proposals.items() if each.victims and not each.without(uids).victims]
+        return extender.view_for(pod, View.of(extender.cluster, sorted(known.keys() & nodes)))
+
+    if free := _yield_nodes(extender, pod, lower, needing_no_victims):
         extender.nominations.expect(pod, free[0])
         return extender.preemption(pod, {}, extender.stats)
 
     def is_enough(gangs: list[Gang]) -> bool:
         return bool(extender.preemption(pod, proposals, yielding=gangs).chosen)
 
-    # If even all are not enough, the veto is worked out without them. It then names the cause that is left.
+    # If even all are not enough, the veto is worked out as if they had ended. It then names the cause that is left.
     gangs = [] if is_enough([]) else _fewest(lower, is_enough) if is_enough(lower) else lower
     result = extender.preemption(pod, proposals, extender.stats, yielding=gangs)
     if result.chosen:
@@ -48,25 +52,35 @@ def preempt_beside_plans(extender: "Extender", pod: Pod, proposals: Mapping[str,
     return result
 
 
-def _yield_nodes(extender: "Extender", pod: Pod, view: View, lower: list[Gang]) -> list[str]:
-    """End as few plans as open one of the view's nodes to the pod, and return the nodes that then pass."""
+def _yield_nodes(extender: "Extender", pod: Pod, lower: list[Gang], nodes: Callable[[list[Pod]], View]) -> list[str]:
+    """End as few plans as open a node, and return those that pass. `nodes` gives those to try without some members."""
 
     def passing(gangs: list[Gang]) -> list[str]:
-        return view.names(extender.feasible_as_offered(pod, view.assuming(removed=planned_members(gangs))).passing)
+        view = nodes(members := planned_members(gangs))
+        if not len(view):
+            return []
+        return view.names(extender.feasible_as_offered(pod, view.assuming(removed=members)).passing)
 
-    if not passing(lower):
+    if _awaits_own_victims(extender, pod) or not passing(lower):
         return []
     gangs = _fewest(lower, lambda each: bool(passing(each)))
-    nodes = passing(gangs)
-    _end(extender, gangs if nodes else [])
-    return nodes
+    if opened := passing(gangs):
+        _end(extender, gangs)
+    return opened
 
 
 def _fewest(gangs: list[Gang], is_enough: Callable[[list[Gang]], bool]) -> list[Gang]:
-    """Reprieve plans as the scheduler does victims, the most important first. `gangs` has those last."""
-    for gang in reversed(gangs):
-        if is_enough(rest := [each for each in gangs if each is not gang]):
+    """Reprieve plans as the scheduler does victims, the most important first. `gangs` has those last.
+
+    They are tried in halves, since as a rule only one or two of many are in the way.
+    """
+    to_try = [gangs]
+    while to_try and not cpu_limit.is_half_over():
+        reprieved = set(part := to_try.pop())
+        if is_enough(rest := [each for each in gangs if each not in reprieved]):
             gangs = rest
+        elif middle := len(part) // 2:
+            to_try += part[:middle], part[middle:]
     return gangs
 
 
