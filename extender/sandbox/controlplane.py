@@ -110,15 +110,24 @@ class ControlPlane:
         self.api_server.wait_until(self._api_is_ready)
 
     def start_scheduler(
-        self, config: dict[str, Any], *flags: str, name: str = "kube-scheduler", kubeconfig: Path | None = None
+        self,
+        config: dict[str, Any],
+        *flags: str,
+        name: str = "kube-scheduler",
+        kubeconfig: Path | None = None,
+        through: Sequence[str] = (),
     ) -> Process:
-        """Runs a KubeSchedulerConfiguration. Leader election is off unless it has a `leaderElection` section."""
+        """Runs a KubeSchedulerConfiguration. Leader election is off unless it has a `leaderElection` section.
+
+        `through` is a command that runs the scheduler, as `env` or `nice` would.
+        """
         connection = {"qps": 1000, "burst": 1000, **config.get("clientConnection", {})}
         connection["kubeconfig"] = str(kubeconfig or self.kubeconfig)
         path = self.directory / f"{name}.json"
         complete = {"leaderElection": {"leaderElect": False}, **config, "clientConnection": connection}
         path.write_text(json.dumps(complete, indent=2))
-        scheduler = self._start("kube-scheduler", f"--config={path}", "--secure-port=0", *flags, name=name)
+        flags = (f"--config={path}", "--secure-port=0", *flags)
+        scheduler = self._start("kube-scheduler", *flags, name=name, through=through)
         scheduler.wait_until(lambda: "Starting Kubernetes Scheduler" in scheduler.output())
         return scheduler
 
@@ -135,9 +144,9 @@ class ControlPlane:
             f"--flex-volume-plugin-dir={self.directory}/pki",
         )
 
-    def _start(self, program: str, *flags: str, name: str | None = None) -> Process:
+    def _start(self, program: str, *flags: str, name: str | None = None, through: Sequence[str] = ()) -> Process:
         name = name or program
-        command: list[str | Path] = [binaries.find(program, self.version), *flags]
+        command: list[str | Path] = [*through, binaries.find(program, self.version), *flags]
         return self._stack.enter_context(Process(name, command, self.directory / f"{name}.log"))
 
     def _start_etcd(self, peer_url: str) -> Process:

@@ -9,6 +9,7 @@ from pathlib import Path
 import click
 
 from extender.sandbox.controlplane import ControlPlane
+from tests.chaos.replicas import can_name_hosts
 from tests.chaos.report import counts_line
 from tests.chaos.run import run
 from tests.conftest import VERSION
@@ -18,8 +19,11 @@ from tests.harness import Cluster
 @click.command()
 @click.argument("seeds", nargs=-1, type=int, required=True)
 @click.option("--seconds", type=click.IntRange(min=1), required=True, help="How long the faults of each seed go on.")
-def main(seeds, seconds):
+@click.option("--no-lease", is_flag=True, help="Run the extenders without --follow-lease, so that both write.")
+def main(seeds, seconds, no_lease):
     """Run each seed on a control plane of its own. The logs of a seed that fails are kept."""
+    if not (no_lease or can_name_hosts()):
+        raise click.UsageError("`unshare` cannot give each replica a hostname here. Use --no-lease.")
     totals, passed = Counter(), True
     for seed in seeds:
         directory = Path(tempfile.mkdtemp(prefix=f"chaos-{seed}-"))
@@ -29,7 +33,7 @@ def main(seeds, seconds):
                 ControlPlane(directory, version=VERSION) as plane,
                 Cluster(plane, directory) as cluster,
             ):
-                report = run(cluster, seed, seconds)
+                report = run(cluster, seed, seconds, follow_lease=not no_lease)
         except Exception as error:
             error.add_note(f"Seed {seed} could not finish. Its logs are in {directory}.")
             raise

@@ -18,18 +18,18 @@ POD_DELAY = 1  # The seconds that a pod takes to start, and to end.
 SETTLES_WITHIN = 60
 
 
-def run(cluster, seed, seconds, groups=FAULTS):
-    return _Run(cluster, seed).play(seconds, groups)
+def run(cluster, seed, seconds, groups=FAULTS, *, follow_lease):
+    return _Run(cluster, seed, follow_lease).play(seconds, groups)
 
 
 class _Run:
-    def __init__(self, cluster, seed):
+    def __init__(self, cluster, seed, follow_lease):
         self._cluster = cluster
         self._seed = seed
         self._recorder = cluster.enter(Recorder(cluster.plane))
         cluster.start_controller_manager()
         cluster.start_kubelet(delay=POD_DELAY)
-        self._installation = Installation(cluster)
+        self._installation = Installation(cluster, follow_lease=follow_lease)
         self._over = threading.Event()
         self._faults = []  # When each began or ended, and the words for that.
 

@@ -66,9 +66,9 @@ class Cluster:
         self.start_scheduler(scheduler_config(url=extender.url), *scheduler_flags)
         return extender
 
-    def start_extender(self, policy=None, *flags, name="extender", kubeconfig=None):
+    def start_extender(self, policy=None, *flags, kubeconfig=None, **options):
         source = ("--kubeconfig", kubeconfig or self.plane.kubeconfig)
-        extender = self.enter(Extender(self.directory, *source, *flags, policy=policy, name=name))
+        extender = self.enter(Extender(self.directory, *source, *flags, policy=policy, **options))
         self._processes.append(extender.process)
         return extender
 

@@ -14,12 +14,13 @@ from tests.harness.waiting import wait_until
 class Extender:
     """Runs while entered. `policy` is a dict or YAML text, and may leave out apiVersion and kind."""
 
-    def __init__(self, directory, *flags, policy=None, name="extender", env=None):
+    def __init__(self, directory, *flags, policy=None, name="extender", env=None, through=()):
         self.name = name
         self.policy_file = directory / f"{name}-policy.yaml"
         self.log = directory / f"{name}.log"
         self._flags = [str(flag) for flag in flags]
         self._env = env
+        self._through = through
         self._stack = contextlib.ExitStack()
         if policy is not None:
             self.write_policy(policy)
@@ -40,7 +41,9 @@ class Extender:
     def start(self, *, wait=True):
         """After `process.kill()` or `process.terminate()`, this brings it back on the same port."""
         command = [sys.executable, "-m", "extender", "serve", "--listen", f"127.0.0.1:{self.port}", *self._flags]
-        self.process = self._stack.enter_context(Process(self.name, command, self.log, env=self._env))
+        self.process = self._stack.enter_context(
+            Process(self.name, [*self._through, *command], self.log, env=self._env)
+        )
         if wait:
             self.process.wait_until(self.is_ready)
 
