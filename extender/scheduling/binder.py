@@ -155,12 +155,13 @@ class Binder:
 
     async def _has_its_siblings(self, pod: Pod, node: str, hung_up: Callable[[], bool], *, held: bool) -> bool:
         """Whether the pods of its controller that open the node to it are bound, or are being bound with it."""
-        if plan := self._extender.gangs.plan_of(pod):
-            if plan.quorum:
-                return True
-            # The rest of a started gang meets no barrier. Now that this member is no longer held, the filters leave out
-            # those that still are. If it needs one of them, the scheduler will send it again.
-            if self._extender.policy.relying_on_siblings and self._extender.refusal_at_bind(pod, node, held=held):
+        if self._extender.policy.relying_on_siblings and (plan := self._extender.gangs.plan_of(pod)):
+            to_come = (uid for uid in plan.members if uid not in self._under_way and self._reservations.held_node(uid))
+            if plan.quorum and not any(to_come):
+                return True  # The barrier has let them all through together.
+            # Now that this member is no longer held, the filters leave out those that still are. If it needs one of
+            # them, the scheduler will send it again.
+            if self._extender.refusal_at_bind(pod, node, held=held):
                 return False
         relied_on = self.siblings.relied_on(pod, node)
         return not relied_on or (await self._all_succeed(relied_on) and not hung_up())

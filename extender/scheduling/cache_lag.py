@@ -78,15 +78,18 @@ class SuspectedLag:
         if pod.node_name and self._cluster.freshness.live:  # No scheduler is behind a snapshot.
             self._gone.append((self._cluster.clock() + _SCHEDULER_SEES_WITHIN, pod))
 
+    def just_gone(self, nodes: Collection[str]) -> list[Pod]:
+        """The pods that have left these nodes, and that the scheduler may still count there."""
+        now, known = self._cluster.clock(), self._cluster.nodes.rows.keys() & nodes
+        return [pod for seen_by, pod in self._gone if now < seen_by and pod.node_name in known]
+
     def scheduler_misses_room(self, proposed: Collection[str], passing: Callable[[View, list[Pod]], Array]) -> bool:
         """Whether a pod that has just gone has opened a proposed node. `passing` filters nodes with some pods added.
 
         The scheduler chooses victims from the cluster as it was when its cycle began. If a pod has ended since, they
         would be evicted for room that is already there. So the call is put off, and the next cycle finds that room.
         """
-        now, nodes = self._cluster.clock(), self._cluster.nodes.rows.keys() & proposed
-        gone = [pod for seen_by, pod in self._gone if now < seen_by and pod.node_name in nodes]
-        if not gone:
+        if not (gone := self.just_gone(proposed)):
             return False
         view = View.of(self._cluster, list({pod.node_name for pod in gone}))
         return bool((passing(view, []) & ~passing(view, gone)).any())

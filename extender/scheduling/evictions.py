@@ -119,6 +119,11 @@ class PendingEvictions:
         eviction = self._by_preemptor.get(preemptor.uid)
         return eviction.victims.get(node, frozenset()) if eviction else frozenset()
 
+    def gone(self, preemptor: Pod) -> frozenset[str]:
+        """The UIDs of its last victims that have left their node."""
+        node = self.node(preemptor)
+        return self.victims(preemptor, node).difference(self._cluster.pods_on(node))
+
     def going(self, node: str = "") -> set[str]:
         """The UIDs of the victims on one node, or on all. A reply of several nodes counts once its choice is known."""
         evictions = [each for each in self._by_preemptor.values() if not node or node in each.victims]

@@ -122,7 +122,7 @@ class Extender:
             self.evictions.going() if self.policy.gangs else (),
         )
         view = self.view_for(pod, View.of(self.cluster, []))
-        if self.gangs.planned:
+        if self.policy.gangs and not self.policy.gangs.audit:
             proposals = self.gangs.plans.sparing_members(proposals, pod.priority, yielding)
             view = view.assuming(removed=planned_members(yielding))
         return Preemption(self.policy, pod, view, proposals, circumstances, stats)

@@ -62,8 +62,10 @@ def _feasibility(extender: Extender, entry: UnschedulablePod) -> Feasibility:
         return _unfinished(extender, blockers)
     nodes, depends_on, until = 0, _open_to_pod_changes(view, result), math.inf
     if entry.proposals:
-        yielding = extender.gangs.plans.below(pod.priority, on=entry.proposals)
-        preemption = extender.preemption(pod, entry.proposals, yielding=yielding)
+        # A proposal that names the pod's last victims, once they have gone, would defer all the others for ever.
+        gone = extender.evictions.gone(pod)
+        proposals = {node: each for node, each in entry.proposals.items() if not each.names_any(gone)}
+        preemption = extender.preemption(pod, proposals, yielding=extender.gangs.plans.below(pod.priority))
         nodes = row_set(view.on(each.node for each in preemption.with_outcome("chosen", "outranked")).rows)
         depends_on |= row_set(view.on(entry.proposals.keys() & view.cluster.nodes.rows.keys()).rows)
         until = preemption.appraiser.protected_until

@@ -55,8 +55,7 @@ def note_choice(extender: "Extender", pod: Pod, result: Preemption) -> None:
 
 
 def note_veto(extender: "Extender", pod: Pod, proposals: Mapping[str, Proposal], result: Preemption) -> None:
-    last_victims = extender.evictions.victims(pod, extender.evictions.node(pod))
-    entry = extender.unschedulable.vetoed(pod, proposals, result, last_victims)
+    entry = extender.unschedulable.vetoed(pod, proposals, result)
     if result.with_outcome("deferred"):
         extender.lag.deferred(pod)
     decision_log.log_veto(entry, result)

@@ -11,7 +11,7 @@ Each call about a pod sets its state afresh. It is forgotten when a call gives i
 
 import math
 from collections import Counter, deque
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 from itertools import islice
@@ -120,16 +120,12 @@ class UnschedulablePods:
             self._unseen.remember(pod.uid, True, parsed_size(pod.raw))
         return entry
 
-    def vetoed(
-        self, pod: Pod, proposals: Mapping[str, Proposal], result: Preemption, last_victims: Collection[str]
-    ) -> UnschedulablePod:
+    def vetoed(self, pod: Pod, proposals: Mapping[str, Proposal], result: Preemption) -> UnschedulablePod:
         """Keep some of the proposals, for the waker to try again."""
         entry = self.set(pod, State.VETOED)
         # Prefer those that may come to be allowed. A node that needs no victims is found without any proposal.
         order = sorted(result.candidates, key=lambda each: each.outcome not in ("deferred", "protected", "budget"))
         kept = {each.node: _by_uid(proposals[each.node]) for each in islice(order, _MAX_PROPOSALS)}
-        # Once the pod's last victims have gone, a proposal that names them would defer every later look.
-        kept = {node: each for node, each in kept.items() if not each.names_any(last_victims)} or kept
         refusing = [(rule.name, "Enforce") for rule, _, _ in result.filtered.enforced]
         entry.proposals, entry.blockers = kept, list(dict.fromkeys([*entry.blockers, *refusing]))
         if result.with_outcome("deferred"):

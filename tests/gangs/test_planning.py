@@ -119,12 +119,12 @@ def test_the_cluster_may_change_in_a_pause(monkeypatch, change):
     ("error", "expected"), [(OutOfTime(), "take too long to judge"), (TypeError(), "could not be planned")]
 )
 def test_a_plan_whose_last_check_breaks_off_holds_nothing(monkeypatch, error, expected):
-    def break_off(*_):
+    def break_off(*_, **__):
         assert len(stage.held()) == 4
         raise error
 
     monkeypatch.setattr(search, "_SLICE", -1)  # After a pause, a plan is reserved and then checked again.
-    monkeypatch.setattr(Planning, "_passes", break_off)
+    monkeypatch.setattr("extender.scheduling.gangs.planning._passes", break_off)
     stage = Stage({}, *rack("a", 4), *(pods := job("g", 4)))
     assert not stage.plan()
     assert expected in stage.reason(pods[0])

@@ -272,6 +272,20 @@ async def test_under_a_share_the_rest_of_a_started_gang_is_bound_outside_the_set
     assert sorted(stage.bound().values()) == ["a0", "a0", "a1", "a1"]
 
 
+@pytest.mark.parametrize("size", [1, 2], ids=["its sibling is beyond the gang's size", "both Bindings have failed"])
+async def test_under_a_share_a_member_is_not_bound_alone_inside_the_set(size):
+    pods = [member("g", index, size, owner="Job/g") for index in range(2)]
+    stage = Stage({}, *rack("a", 2), *pods, filters=[HALF_ON_A1])
+    held = stage.plan()
+    outside, inside = sorted(pods, key=lambda each: held[each["metadata"]["name"]])
+    if size == 2:
+        stage.api.failing = dict.fromkeys(held, 403)
+        assert all(await asyncio.gather(*[await stage.send(each) for each in pods]))
+        stage.api.failing = {}
+    assert "passes only once other pods" in await (await stage.send(inside))
+    assert [await (await stage.send(each)) for each in (outside, inside)] == ["", ""]
+
+
 def test_under_a_share_no_other_pod_counts_on_the_members_of_a_plan():
     nodes = [*rack("a", 1, gpus=2), rack("a", 2, gpus=0)[1]]
     stage = Stage({}, *nodes, *job("g", 2, owner="Job/g"), filters=[HALF_ON_A1])

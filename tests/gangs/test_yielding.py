@@ -5,9 +5,11 @@ from unittest.mock import Mock
 import pytest
 
 from extender.scheduling.gangs.planning import find_plan
-from tests.gangs.jobs import ZONE, filler, job, member, rack, repelling, single
+from tests.gangs.jobs import RACK, ZONE, filler, job, member, rack, repelling, single
 from tests.gangs.stage import Stage
-from tests.preemption.asking import shown
+from tests.preemption.asking import evicts, shown
+
+ONE_JOB_PER_ZONE = {"type": "PodLimit", "max": 1, "match": {"podSelector": "job"}, "topologyKey": ZONE}
 
 
 @pytest.fixture
@@ -72,8 +74,8 @@ def test_it_does_not_yield_to_a_preemptor_whose_victim_the_watch_has_yet_to_show
 
 @pytest.mark.parametrize("limited", [False, True], ids=["unrelated", "under the same limit"])
 def test_it_yields_to_a_gang_that_preempts_on_other_nodes_only_if_that_needs_it(limited):
-    limit = {"type": "PodLimit", "max": 1, "match": {"podSelector": "job"}, "topologyKey": ZONE}
-    stage = Stage({"preempt": True}, *rack("a", 1), *job("g", 1, priority=50), filters=[limit] * limited)
+    filters = [ONE_JOB_PER_ZONE] * limited
+    stage = Stage({"preempt": True}, *rack("a", 1), *job("g", 1, priority=50), filters=filters)
     assert stage.plan() == {"g-0": "a0"}
     stage.put(*rack("b", 1, gpus=2), filler("b0"), *job("higher", 1, gpus=2, priority=100))
     assert stage.plan() == {"higher-0": "b0"} | ({} if limited else {"g-0": "a0"})
@@ -119,3 +121,57 @@ def test_none_yields_to_a_gang_that_lost_its_room_during_the_search(monkeypatch)
     monkeypatch.setattr("extender.scheduling.gangs.planning.find_plan", overtaken)
     stage.put(*job("higher", 1, gpus=2, priority=100))
     assert stage.plan() == before == {"g-0": "a0", "elsewhere-0": "b0"}
+
+
+@pytest.mark.parametrize("verb", ["filter", "preempt"])
+def test_it_does_not_yield_to_a_preemptor_whose_victim_the_scheduler_has_yet_to_see_go(verb):
+    stage = Stage({}, *rack("a", 1), *rack("b", 1), filler("b0"), *job("g", 1), higher := single(priority=100))
+    stage.plan()
+    assert stage.preempt(higher, b0=["on-b0"])
+    stage.put(higher := shown(higher, "b0"))
+    stage.remove(filler("b0"))
+    assert not (stage.fits(higher, ["a0"]) if verb == "filter" else stage.preempt(higher, a0=["g-0"], b0=["on-b0"]))
+    assert stage.held() == {"g-0": "a0"}
+    assert stage.could_be_woken_for(higher) == {"b0"}
+
+
+def test_it_yields_its_place_under_a_limit_to_a_pod_that_preempts_on_another_node():
+    stage = Stage({}, *rack("a", 1), *job("g", 1), filters=[ONE_JOB_PER_ZONE])
+    assert stage.plan() == {"g-0": "a0"}
+    stage.put(*rack("b", 1, gpus=2), filler("b0"))
+    assert stage.preempt(single(priority=100, gpus=2, labels={"job": "other"}), b0=["on-b0"]) == {"b0": ["on-b0"]}
+    assert not stage.held()
+
+
+def test_a_pod_that_is_short_of_time_ends_only_the_plans_on_one_node(monkeypatch):
+    stage = Stage({}, *rack("a", 8), *(member(f"g{index}", 0, 1) for index in range(8)))
+    stage.plan()
+    monkeypatch.setattr("extender.support.cpu_limit.is_half_over", lambda: True)
+    assert stage.fits(single(priority=100))
+    assert len(stage.held()) == 7
+
+
+def test_a_higher_gang_leaves_the_plans_that_it_fits_beside():
+    stage = Stage({"preempt": True}, *rack("a", 1, gpus=4), filler("a0", gpus=3), *job("g", 1, priority=50))
+    assert stage.plan() == {"g-0": "a0"}
+    stage.put(*job("higher", 1, gpus=3, priority=100))
+    assert stage.plan() == {"higher-0": "a0", "g-0": "a0"}
+
+
+def test_it_yields_to_a_gang_whose_members_pass_only_in_the_order_of_the_search():
+    stage = Stage({}, *rack("a", 1, gpus=3), *rack("b", 1, gpus=0), *job("g", 1))
+    assert stage.plan() == {"g-0": "a0"}
+    higher = job("higher", 3, priority=100)
+    spread = {"maxSkew": 1, "topologyKey": RACK, "whenUnsatisfiable": "DoNotSchedule"}
+    higher[0]["spec"]["topologySpreadConstraints"] = [spread | {"labelSelector": {"matchLabels": {"job": "higher"}}}]
+    stage.put(*higher)
+    assert set(stage.plan()) == {"higher-0", "higher-1", "higher-2"}
+
+
+def test_a_member_is_no_victim_while_the_scheduler_still_counts_it_after_its_plan_has_yielded():
+    stage = Stage({}, *rack("a", 2), *job("g", 2))
+    held = stage.plan()
+    for index in range(2):
+        assumed = member("g", index, 2, node=held[f"g-{index}"])
+        assert not evicts(stage, single(f"higher-{index}", priority=100), assumed, whole=True)
+        assert not stage.held()

@@ -166,6 +166,17 @@ def test_a_preemptor_that_was_deferred_on_its_own_node_is_woken_for_that_node():
     assert scene.could_be_woken_for(first) == {"a"}
 
 
+def test_a_preemptor_is_woken_for_victims_that_the_scheduler_did_not_evict_after_all():
+    victim, kept = pod("victim", node="a", cpu=4), pod("kept", node="b", cpu=4, labels=WEB)
+    scene = world({"protect": [{"match": {"podSelector": "app=web"}}]}, victim, kept, urgent(), live=True)
+    assert evicts(scene, urgent(), victim, kept)
+    scene.cluster.freshness.behind = {"Pod"}
+    assert not evicts(scene, urgent(), victim, kept)
+    scene.cluster.freshness.behind = set()
+    scheduler_did_nothing(scene)
+    assert scene.could_be_woken_for(urgent()) == {"a"}
+
+
 class TestAHigherPodsReply:
     """It names the emptied node, or one under the same limit. The scheduler may reject it, or never get it."""
 

@@ -16,6 +16,7 @@ from extender.engine.gangs.survey import Survey
 from extender.kube.pod import Pod
 from extender.scheduling.gangs.gang import TOO_SLOW, Gang, State, Status, planned_members
 from extender.scheduling.gangs.roster import no_room, waited
+from extender.scheduling.gangs.yielding import Reprieve
 from extender.support.cpu_limit import Limit, OutOfTime
 
 if TYPE_CHECKING:
@@ -181,22 +182,17 @@ class Planning:
             yield from self._adopt(gang, request, answer.search, answer.placement, in_the_way)
 
     def _plans_in_the_way(self, search: Search, placement: Placement) -> Steps[list[Gang] | None]:
-        """The lower plans on the placement's nodes or, if that is not enough, all. None if it has lost its room."""
+        """The fewest lower plans that must end for the placement. None if it has lost its room even so."""
         if not search.ignored:
             return []
-        for nodes in ({pod.node_name for pod in placement.members.values()}, None):
-            gangs = self._plans.below(search.request.priority, on=nodes)
-            search.ignored = planned_members(gangs)
-            search.nominated = _nominated_against(self._extender, search.request)
-            trial = Trial(search, placement.domain, placement.victims.values())
-            trial.members = placement.members
-            for pod in placement.members.values():
-                yield from search.step()
-                if not self._passes(pod, trial):
-                    break
-            else:
-                return gangs
-        return None
+        reprieve = Reprieve(self._plans.below(search.request.priority))
+        search.nominated = _nominated_against(self._extender, search.request)
+        if not (yield from _passes(search, placement, without=planned_members(reprieve.needed))):
+            return None
+        for rest in reprieve:
+            if (yield from _passes(search, placement, without=planned_members(rest))):
+                reprieve.needed = rest
+        return reprieve.needed
 
     def _adopt(
         self, gang: Gang, request: Request, search: Search, placement: Placement, in_the_way: list[Gang]
@@ -209,23 +205,16 @@ class Planning:
             search.nominated = _nominated_against(self._extender, request)
         plan = gangs.plans.reserve(gang, request, placement)
         if search.pauses or in_the_way:  # The cluster may have changed since the first members were placed.
-            search.ignored = ()
-            trial = Trial(search, placement.domain, placement.victims.values())
-            for pod in list(placement.members.values()):
-                yield from search.step()
-                if gang.plan is not plan:
-                    return
-                if not self._passes(pod, trial):
-                    gangs.plans.end(gang, "cancelled", "lost its room while it was being planned")
-                    gang.backoff.not_before = self._cluster.clock() + _LOOK_ANYWAY_AFTER
-                    return
+            passes = yield from _passes(search, placement, without=[*placement.members.values()])
+            if gang.plan is not plan:
+                return
+            if not passes:
+                gangs.plans.end(gang, "cancelled", "lost its room while it was being planned")
+                gang.backoff.not_before = self._cluster.clock() + _LOOK_ANYWAY_AFTER
+                return
         gangs.plans.advance(gang)
         fields = {"gang": str(gang), "members": len(plan.members), "nodes": len(nodes), "domain": plan.domain.name}
         log.info("gang planned", extra=fields | {"victims": len(plan.victims)})
-
-    def _passes(self, pod: Pod, trial: Trial) -> bool:
-        view = trial.view.on([pod.node_name]).assuming(removed=[pod])
-        return bool(self._extender.schedulable(pod, view).passing[0])
 
     def _close_nodes(self, gang: Gang, answer: Answer) -> Steps[None]:
         """Only one gang closes nodes at a time: the first in line that would then fit."""
@@ -238,6 +227,18 @@ class Planning:
             domain = yield from nodes_to_close(answer.search, answer.survey)
             if domain and self._gangs.by_key.get(gang.key) is gang:
                 self._gangs.closures.close(gang, request.priority, domain, settings.hold_for)
+
+
+def _passes(search: Search, placement: Placement, *, without: list[Pod]) -> Steps[bool]:
+    """Whether the members pass on their nodes, one after another as the search placed them."""
+    search.ignored = without
+    trial = Trial(search, placement.domain, placement.victims.values())
+    for pod in list(placement.members.values()):
+        yield from search.step()
+        if not search.schedulable(pod, trial.view.on([pod.node_name])).passing[0]:
+            return False
+        trial.put(pod, pod.node_name)
+    return True
 
 
 def _lowest(request: Request) -> Pod:

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -174,23 +174,27 @@ class Plans:
         self._signals.free_room()
         log.warning("gang's plan ended", extra=fields | {"result": result, "cause": cause})
 
-    def below(self, priority: int, *, on: Container[str] | None = None) -> list[Gang]:
-        """The gangs whose plans must yield to this priority, the lowest and newest first.
-
-        With `on`, only those with a member on one of these nodes.
-        """
-        gangs = [*reversed(self.gangs.values())]
-        if on is not None:
-            gangs = [gang for gang in gangs if any(pod.node_name in on for pod in planned_members([gang]))]
+    def below(self, priority: int) -> list[Gang]:
+        """The gangs whose plans must yield to this priority, the lowest and newest first."""
+        gangs = reversed(self.gangs.values())
         priorities = {each: each.plan.request.priority for each in gangs if each.plan and each.plan.yields}
         return sorted((each for each in priorities if priorities[each] < priority), key=priorities.__getitem__)
 
     def sparing_members(
         self, proposals: Mapping[str, Proposal], priority: int, yielding: Sequence[Gang]
-    ) -> dict[str, Proposal]:
-        """The proposals without the members of `yielding` plans, and without nodes where others' would be evicted."""
+    ) -> Mapping[str, Proposal]:
+        """The proposals without the members of `yielding` plans, and without nodes where others' would be evicted.
+
+        That includes a member whose plan has just ended. The scheduler counts it on its node until its bind has failed.
+        """
         ending = {pod.uid for pod in planned_members(yielding)}
         spared = {pod.uid for pod in planned_members(self.below(priority))} - ending
+        # A victim that is given only by its UID is not found on its node, and refused for that.
+        whole = [victim for each in proposals.values() for victim in each.victims if not isinstance(victim, str)]
+        needs_plan, assumed = self._extender.gangs.needs_plan, self._cluster.assumed
+        spared |= {pod.uid for pod in whole if needs_plan(pod.uid) and pod.uid not in assumed}
+        if not (ending or spared):
+            return proposals
         return {node: each.without(ending) for node, each in proposals.items() if not each.names_any(spared)}
 
     def leaving(self, node: str, priority: int) -> set[str]:

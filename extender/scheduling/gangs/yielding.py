@@ -4,7 +4,7 @@ A gang may have evicted for its plan, and would have to do so again. So a plan y
 gives the pod its room.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from extender.cache.view import View
@@ -15,6 +15,25 @@ from extender.support import cpu_limit
 
 if TYPE_CHECKING:
     from extender.scheduling.extender import Extender
+
+
+class Reprieve:
+    """Finds the fewest plans that must end, as the scheduler finds victims: it spares the most important first.
+
+    Iterating gives smaller sets to try, and the caller sets `needed` to each one that is enough. Plans are spared in
+    halves, since as a rule only one or two of many are in the way.
+    """
+
+    def __init__(self, gangs: list[Gang]) -> None:
+        self.needed = gangs  # The most important last.
+
+    def __iter__(self) -> Iterator[list[Gang]]:
+        to_spare = [self.needed] if self.needed else []
+        while to_spare:
+            spared = set(part := to_spare.pop())
+            yield (rest := [each for each in self.needed if each not in spared])
+            if self.needed is not rest and (middle := len(part) // 2):
+                to_spare += part[:middle], part[middle:]
 
 
 def yield_in_filter(extender: "Extender", pod: Pod, view: View) -> bool:
@@ -28,7 +47,7 @@ def preempt_beside_plans(extender: "Extender", pod: Pod, proposals: Mapping[str,
 
     Ending the plan frees the same room, and costs the job nothing.
     """
-    if not (lower := extender.gangs.plans.below(pod.priority, on=proposals)):
+    if not (lower := extender.gangs.plans.below(pod.priority)):
         return extender.preemption(pod, proposals, extender.stats)
 
     def needing_no_victims(members: list[Pod]) -> View:
@@ -41,11 +60,11 @@ def preempt_beside_plans(extender: "Extender", pod: Pod, proposals: Mapping[str,
         extender.nominations.expect(pod, free[0])
         return extender.preemption(pod, {}, extender.stats)
 
-    def is_enough(gangs: list[Gang]) -> bool:
-        return bool(extender.preemption(pod, proposals, yielding=gangs).chosen)
+    def chosen(gangs: list[Gang]) -> list[str]:
+        return [each.node for each in extender.preemption(pod, proposals, yielding=gangs).chosen]
 
     # If even all are not enough, the veto is worked out as if they had ended. It then names the cause that is left.
-    gangs = [] if is_enough([]) else _fewest(lower, is_enough) if is_enough(lower) else lower
+    gangs = [] if chosen([]) else _fewest(lower, chosen)[0]
     result = extender.preemption(pod, proposals, extender.stats, yielding=gangs)
     if result.chosen:
         _end(extender, gangs)
@@ -53,7 +72,10 @@ def preempt_beside_plans(extender: "Extender", pod: Pod, proposals: Mapping[str,
 
 
 def _yield_nodes(extender: "Extender", pod: Pod, lower: list[Gang], nodes: Callable[[list[Pod]], View]) -> list[str]:
-    """End as few plans as open a node, and return those that pass. `nodes` gives those to try without some members."""
+    """End the fewest plans that open a node to the pod, and return the nodes that then pass.
+
+    `nodes` is given the members that would go, and returns the nodes to try.
+    """
 
     def passing(gangs: list[Gang]) -> list[str]:
         view = nodes(members := planned_members(gangs))
@@ -61,27 +83,30 @@ def _yield_nodes(extender: "Extender", pod: Pod, lower: list[Gang], nodes: Calla
             return []
         return view.names(extender.feasible_as_offered(pod, view.assuming(removed=members)).passing)
 
-    if _awaits_own_victims(extender, pod) or not passing(lower):
+    if _awaits_own_victims(extender, pod):
         return []
-    gangs = _fewest(lower, lambda each: bool(passing(each)))
-    if opened := passing(gangs):
+    gangs, opened = _fewest(lower, passing)
+    if opened:
         _end(extender, gangs)
     return opened
 
 
-def _fewest(gangs: list[Gang], is_enough: Callable[[list[Gang]], bool]) -> list[Gang]:
-    """Reprieve plans as the scheduler does victims, the most important first. `gangs` has those last.
-
-    They are tried in halves, since as a rule only one or two of many are in the way.
-    """
-    to_try = [gangs]
-    while to_try and not cpu_limit.is_half_over():
-        reprieved = set(part := to_try.pop())
-        if is_enough(rest := [each for each in gangs if each not in reprieved]):
-            gangs = rest
-        elif middle := len(part) // 2:
-            to_try += part[:middle], part[middle:]
-    return gangs
+def _fewest(gangs: list[Gang], opens: Callable[[list[Gang]], list[str]]) -> tuple[list[Gang], list[str]]:
+    """The plans that must end, and the nodes that this opens. All of the plans and no node, if that is not enough."""
+    if not (opened := opens(gangs)):
+        return gangs, []
+    # As a rule the plans on one node are enough. They are tried even if time is short, or all plans would end.
+    ranks = {pod.node_name: rank for rank, gang in enumerate(gangs) for pod in planned_members([gang])}
+    node = min(opened, key=lambda each: ranks.get(each, len(gangs)))
+    on_node = [gang for gang in gangs if any(pod.node_name == node for pod in planned_members([gang]))]
+    if on_node and on_node != gangs and (nodes := opens(on_node)):
+        gangs, opened = on_node, nodes
+    for rest in (reprieve := Reprieve(gangs)):
+        if cpu_limit.is_half_over():
+            break
+        if rest and (nodes := opens(rest)):
+            reprieve.needed, opened = rest, nodes
+    return reprieve.needed, opened
 
 
 def _end(extender: "Extender", gangs: list[Gang]) -> None:
@@ -100,5 +125,7 @@ def _awaits_own_victims(extender: "Extender", pod: Pod) -> bool:
         return False
     victims = extender.evictions.victims(pod, node)
     ending = [each for each in cluster.pods_on(node).values() if each.terminating or each.uid in victims]
+    if not (ending or extender.lag.just_gone([node])):  # The scheduler may have yet to see the last one go.
+        return False
     view = extender.view_for(pod, View.of(cluster, [node])).assuming(removed=ending)
-    return bool(ending and extender.feasible_as_offered(pod, view).passing[0])
+    return bool(extender.feasible_as_offered(pod, view).passing[0])
