@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from tests.chaos.policy import PROTECTED_APPS, ZONE
+from tests.chaos.policy import BARRIER_TIMEOUT, PROTECTED_APPS, ZONE
 
 
 def gangs_in(state):
@@ -49,9 +49,21 @@ def further_plans(record, steps):
 
     The record does not show plans. But one plan keeps to one zone, and has no more victims than its gang has CPUs,
     beside those that make room for other pods which are nominated to its nodes and have yet to evict there.
+    Another gang's plan holds its room before its members are nominated, so those count a little earlier.
     """
     pods, plans, marked = {change.object.name: change.object for change in record.changes}, {}, {}
     unmade = defaultdict(dict)  # By node and nominated pod: the CPUs for which nobody has been evicted.
+
+    def other_pod(gang, node, earlier_nodes, index):
+        """A node, and a waiting pod outside the gang that has had no victim of its own there."""
+        waiting = [each.name for each in steps[index].before.pods.values() if not each.node and each.gang != gang]
+        places = [(node, name) for name in waiting]
+        for pod in _members_nominated_soon(record, steps, index):
+            if pod.name in waiting and pod.nominated in (node, *earlier_nodes):
+                unmade[pod.nominated].setdefault(pod.name, pod.cpu)
+                places.append((pod.nominated, pod.name))
+        return next(((node, name) for node, name in places if unmade[node].get(name, 0) > 0), None)
+
     for index, step in enumerate(steps):
         if getattr(step.change.object, "preempted", False):
             marked.setdefault(step.change.object.name, index)
@@ -65,15 +77,21 @@ def further_plans(record, steps):
         lacking[preemptor.name] = lacking.get(preemptor.name, preemptor.cpu) - victim.cpu
         if gang := preemptor.gang:
             zone = step.before.nodes[victim.node].labels[ZONE]
-            start, planned_zone, victims = plans.get(gang, (marked[victim.name], zone, 0))
-            is_extra = victims >= preemptor.cpu * preemptor.gang_size
-            waiting = [each.name for each in step.before.pods.values() if not each.node and each.gang != gang]
-            if zone == planned_zone and is_extra and (other := next((n for n in waiting if lacking.get(n, 0) > 0), "")):
-                lacking[other] -= victim.cpu
+            start, planned_zone, nodes = plans.get(gang, (marked[victim.name], zone, []))
+            is_extra = len(nodes) >= preemptor.cpu * preemptor.gang_size
+            if zone == planned_zone and is_extra and (made_for := other_pod(gang, victim.node, nodes, index)):
+                unmade[made_for[0]][made_for[1]] -= victim.cpu
             elif zone != planned_zone or is_extra:
                 yield preemptor, steps[start : index + 1]
-                start, victims = marked[victim.name], 0
-            plans[gang] = start, zone, victims + 1
+                start, nodes = marked[victim.name], []
+            plans[gang] = start, zone, [*nodes, victim.node]
+
+
+def _members_nominated_soon(record, steps, index):
+    """The members that are nominated within a plan's time after a step, to a node where they never evict."""
+    evicting = {(record.preemptors.get(step.evicted.name), step.evicted.node) for step in steps if step.evicted}
+    soon = [step.nominated for step in steps[index:] if step.change.time <= steps[index].change.time + BARRIER_TIMEOUT]
+    return [pod for pod in soon if pod and pod.gang and (pod.name, pod.nominated) not in evicting]
 
 
 def lost_its_plan(member, steps):

@@ -19,6 +19,7 @@ LIMITS = [
     Limit("quorum", 1, ZONE),
 ]
 PROTECTED_APPS = ["training"]
+BARRIER_TIMEOUT = 4
 
 
 def policy(revision=0):
@@ -36,7 +37,7 @@ def policy(revision=0):
             for i, (app, most, key) in enumerate(LIMITS)
         ],
         "scores": [{"type": "Resources", "strategy": "LeastAllocated" if revision % 2 else "MostAllocated"}],
-        "gangs": {"topology": {"required": ZONE}, "preempt": True, "barrierTimeout": "4s"},
+        "gangs": {"topology": {"required": ZONE}, "preempt": True, "barrierTimeout": f"{BARRIER_TIMEOUT}s"},
         "preemption": {
             "reselectVictims": True,
             "protect": [{"name": app, "match": match(app)} for app in PROTECTED_APPS],

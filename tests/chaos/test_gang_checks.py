@@ -81,6 +81,22 @@ def test_a_plan_may_also_clear_the_room_of_another_pod_that_is_nominated_to_its_
     assert len(script.found("repeat_evictions")) == has_own_victim
 
 
+@pytest.mark.parametrize(
+    ("other_gang", "node", "after", "repeats"),
+    [("h", "a1", 1, 0), ("h", "a1", 5, 1), ("h", "b1", 1, 1), ("", "a1", 1, 1)],
+    ids=["soon", "too late", "elsewhere", "in no gang"],
+)
+def test_a_plan_may_clear_room_that_another_plan_holds_and_has_yet_to_nominate(other_gang, node, after, repeats):
+    script = Script()
+    gang(script, 2, size=2)
+    script.add("other", gang=other_gang, gang_size=1)
+    script.preempt("g0", "a1-x", "a1-y")
+    script.preempt("g1", "a2-x")
+    script.now += after
+    script.set("other", nominated=node)
+    assert len(script.found("repeat_evictions")) == repeats
+
+
 def test_a_plan_has_its_nodes_from_when_its_first_victim_is_marked():
     script = Script()
     gang(script, 2, size=2)
