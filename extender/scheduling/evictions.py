@@ -159,8 +159,7 @@ class PendingEvictions:
         on_node = self._cluster.pods_on(node).keys()
         # The scheduler counts other preemptors on the node too, so it sees room only once their victims have gone.
         patience = _LONGEST_TERMINATION if on_node & self.going(node) else _SCHEDULER_SEES_WITHIN
-        proposed = {each if isinstance(each, str) else each.uid for each in proposals.get(node, Proposal([])).victims}
-        scheduler_is_behind = proposed & (victims - on_node)
+        scheduler_is_behind = node in proposals and proposals[node].names_any(self.gone(preemptor))
         if self._running(node, victims) or (could_have_node and age < patience) or scheduler_is_behind:
             return Deferral(cause, victims)
         return None

@@ -23,7 +23,8 @@ def deferral(extender: "Extender", pod: Pod, proposals: Mapping[str, Proposal]) 
     could_have_node = extender.could_have(pod, cleared)
     if earlier := extender.evictions.deferral(pod, proposals, could_have_node=could_have_node):
         return earlier
-    if could_have_node and not extender.could_have(pod, cleared, beside_unconfirmed=True):
+    may_lose_node = could_have_node and extender.nominations.unconfirmed_above(pod)
+    if may_lose_node and not extender.could_have(pod, cleared, beside_unconfirmed=True):
         return Deferral("were held back, as a pod of higher priority may yet leave this one its place")
     in_doubt = [each.node for each in extender.reservations.unsettled()]
     if cleared in in_doubt:

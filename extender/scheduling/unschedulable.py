@@ -186,4 +186,4 @@ class UnschedulablePods:
 
 
 def _by_uid(proposal: Proposal) -> Proposal:
-    return proposal._replace(victims=[each if isinstance(each, str) else each.uid for each in proposal.victims])
+    return proposal._replace(victims=proposal.uids)

@@ -35,12 +35,16 @@ class Proposal(NamedTuple):
     victims: Sequence[Pod | str]  # Whole, or by UID.
     violations: int = 0
 
+    @property
+    def uids(self) -> list[str]:
+        return [each if isinstance(each, str) else each.uid for each in self.victims]
+
     def without(self, uids: Collection[str]) -> "Proposal":
-        left = [each for each in self.victims if (each if isinstance(each, str) else each.uid) not in uids]
+        left = [each for each, uid in zip(self.victims, self.uids, strict=True) if uid not in uids]
         return self._replace(victims=left)
 
     def names_any(self, uids: Collection[str]) -> bool:
-        return len(self.without(uids).victims) < len(self.victims)
+        return any(uid in uids for uid in self.uids)
 
 
 @dataclass
